@@ -1,0 +1,1 @@
+"""The bottom layer: settings, specs, records and metrics. Nothing here imports torch."""

@@ -1,0 +1,32 @@
+"""Bad input, and the wording that helps to correct it."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something the user can fix. The message names the cause and the fix, and gets no traceback."""
+
+
+def loose(name: str) -> str:
+    """A name without the differences people type: `DER++`, `derpp` and `Der_PP` are one."""
+    return re.sub(r"[-_\s]", "", name.lower().replace("+", "p"))
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    by_loose_name = {loose(candidate): candidate for candidate in known}
+    close = difflib.get_close_matches(loose(name), by_loose_name, n=1)
+    guess = f" Did you mean '{by_loose_name[close[0]]}'?" if close else ""
+    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {', '.join(by_loose_name.values())}.")
+
+
+def choose(kind: str, name: str, known: Iterable[str]) -> str:
+    """The known name that `name` spells."""
+    candidates = list(known)
+    if name in candidates:
+        return name
+    for candidate in candidates:
+        if loose(candidate) == loose(name):
+            return candidate
+    raise unknown(kind, name, candidates)

@@ -1,0 +1,138 @@
+"""The record: one JSON file that says all there is to know about one run."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, Field, model_validator
+
+from oclbench.base.errors import InputError
+from oclbench.base.files import write_json
+from oclbench.base.specs import DatasetInfo, RunSpec
+from oclbench.base.validation import validate
+
+RECORD_FORMAT = 1
+
+Status = Literal["done", "failed", "diverged"]
+Percent = Annotated[float, Field(ge=0, le=100)]
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Cost(BaseModel):
+    steps: int = 0
+    train_seconds: float = 0.0
+    evaluation_seconds: float = 0.0
+    images_forward: int = 0
+    images_backward: int = 0
+    peak_memory_bytes: int = 0
+    kept_bytes: int = 0
+
+
+class Execution(BaseModel):
+    """How a run was executed. None of it enters the id."""
+
+    device: str
+    threads: int
+    neighbours: int
+    environment: dict[str, str]
+
+
+class Trace(BaseModel):
+    """Means over windows of steps; `steps` holds each window's end. None marks no value."""
+
+    steps: list[int]
+    values: list[list[float | None]]
+
+
+class Record(BaseModel):
+    format: int = RECORD_FORMAT
+    id: str
+    status: Status
+    method: str
+    dataset: str
+    buffer: int
+    seed: int
+    accuracy: list[list[Percent]] = []
+    error: str | None = None
+    setup: str
+    revisions: dict[str, int]
+    # Plain dictionaries, so that a record opens whatever becomes of the settings' classes.
+    settings: dict[str, Any]
+    options: dict[str, Any]
+    data: DatasetInfo
+    class_order: list[list[int]] = []
+    task_confusion: list[list[list[int]]] = []
+    class_correct: list[list[int]] = []
+    class_total: list[int] = []
+    traces: dict[str, Trace] = {}
+    cost: Cost = Cost()
+    execution: Execution | None = None
+
+    @model_validator(mode="after")
+    def _check_accuracy(self) -> Self:
+        lengths, tasks = [len(row) for row in self.accuracy], len(self.class_order)
+        complete = tasks > 0 and lengths in (list(range(1, tasks + 1)), [tasks])
+        if self.status == "done" and not complete:
+            raise ValueError("its accuracy matrix does not cover its tasks")
+        return self
+
+    @classmethod
+    def of(cls, spec: RunSpec, status: Status, **outcome: Any) -> Self:
+        setup = spec.setup
+        return cls(
+            id=spec.id,
+            status=status,
+            method=setup.method,
+            dataset=setup.data.name,
+            buffer=setup.buffer,
+            seed=spec.seed,
+            setup=setup.id,
+            revisions=setup.revisions,
+            settings=setup.settings.model_dump(mode="json"),
+            options=setup.options.model_dump(mode="json"),
+            data=setup.data,
+            **outcome,
+        )
+
+    def save(self, results: Path) -> None:
+        name = f"m{self.buffer}-seed{self.seed}-{self.id}.json"
+        write_json(results / self.dataset / self.method / name, self.model_dump(mode="json"))
+
+
+def read_stored(model: type[Stored], path: Path, newest_format: int) -> Stored:
+    """Opens a JSON file that some release of oclbench wrote."""
+    try:
+        values = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as JSON ({error}).") from None
+    if not isinstance(values, dict) or not isinstance(values.get("format"), int):
+        raise InputError(f"{path}: not written by oclbench (it has no 'format' number).")
+    if values["format"] > newest_format:
+        raise InputError(f"{path}: format {values['format']} is from a newer oclbench. Upgrade to read it.")
+    return validate(model, values, str(path))
+
+
+def read_all(
+    model: type[Stored], paths: Iterable[Path], newest_format: int
+) -> tuple[list[Stored], list[str]]:
+    """The files that open, and what is wrong with each of the others."""
+    found, problems = [], []
+    for path in sorted(paths):
+        if path.name.startswith("."):  # such as the `._` files that macOS leaves in copies
+            continue
+        try:
+            found.append(read_stored(model, path, newest_format))
+        except InputError as error:
+            problems.append(str(error))
+    return found, problems
+
+
+def load_records(results: Path) -> tuple[dict[str, Record], list[str]]:
+    """Every record under `results` by id, and the problems met. A failed copy yields to a finished one."""
+    found, problems = read_all(Record, results.rglob("*.json"), RECORD_FORMAT)
+    records: dict[str, Record] = {}
+    for record in found:
+        if record.id not in records or records[record.id].status == "failed":
+            records[record.id] = record
+    return records, problems

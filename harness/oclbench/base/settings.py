@@ -1,0 +1,69 @@
+"""The settings that every run has, and the base of each method's own options."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from oclbench.base.validation import Strict
+
+DEFAULT_WIDTHS = {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}
+
+
+def option(default: Any, description: str, *, neutral: bool = False, **bounds: Any) -> Any:
+    """Declares a setting; `bounds` are pydantic's (`ge`, `gt`, `le`, `lt`).
+
+    A `neutral` setting changes nothing at its default and then stays out of run ids, so adding one
+    keeps existing records valid. Its default must never change.
+    """
+    return Field(default, description=description, json_schema_extra={"neutral": neutral}, **bounds)
+
+
+class Options(Strict):
+    """A method's typed configuration. Declare each field with `option`."""
+
+    def identity(self) -> dict[str, Any]:
+        """The values that enter a run's id."""
+        neutral = {
+            name
+            for name, field in type(self).model_fields.items()
+            if field.json_schema_extra == {"neutral": True} and getattr(self, name) == field.default
+        }
+        return self.model_dump(mode="json", exclude=neutral)
+
+
+class Settings(Options):
+    """All that a protocol fixes, resolved for one method on one dataset."""
+
+    tasks: int = option(5, "number of tasks; the classes are split evenly", ge=1)
+    class_order: Literal["natural", "shuffled"] = option(
+        "natural", "`shuffled` is NumPy's legacy shuffle, seeded with the run's seed"
+    )
+    class_numbering: Literal["sorted", "listed"] = option(
+        "sorted", "what the class order counts from: sorted names, or the lines of `wnids.txt`"
+    )
+    batch_size: int = option(10, "stream images in a step", ge=1, le=65536)
+    replay_batch: int = option(10, "buffer images in a draw", ge=1, le=65536)
+    drop_last: bool = option(False, "drop each task's short last batch")
+    network: Literal["resnet18", "reduced-resnet18", "conv3", "tiny"] = option("resnet18", "the architecture")
+    width: int = option(0, "channels of the first layer; 0 is the network's own", ge=0, le=1024)
+    stem: Literal["cifar", "imagenet"] = option("cifar", "ResNet's first layer: 3×3, or 7×7 and a max-pool")
+    pooling: Literal["global", "window4"] = option(
+        "global", "ResNet's last pooling: over the whole map, or in fixed 4×4 windows"
+    )
+    augmentation: Literal["none", "crop-flip", "partial", "full"] = option("none", "the training views")
+    mean: tuple[float, float, float] = option((0, 0, 0), "channel means, subtracted from [0, 1] pixels")
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = option((1, 1, 1), "channel deviations")
+    standardise_first: bool = option(False, "apply `mean` and `std` before augmentation, not after it")
+    optimiser: Literal["sgd", "adam"] = option("sgd", "the optimiser")
+    lr: float = option(0.03, "learning rate, constant", gt=0)
+    momentum: float = option(0.0, "SGD's momentum", ge=0, lt=1)
+    weight_decay: float = option(0.0, "L2 penalty, added to the gradient", neutral=True, ge=0)
+    precision: Literal["fp32", "bf16"] = option("fp32", "`bf16` runs the network's body under autocast")
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        if self.momentum and self.optimiser != "sgd":
+            raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
+        if not self.width:
+            object.__setattr__(self, "width", DEFAULT_WIDTHS[self.network])
+        return self

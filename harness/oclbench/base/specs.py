@@ -1,0 +1,73 @@
+"""What identifies a run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict
+
+from oclbench.base.files import digest
+from oclbench.base.settings import Options, Settings
+
+# Raise this when a change to the core alters what a run computes. Old records are then not reused.
+CORE_REVISION = 1
+
+
+class DatasetInfo(BaseModel):
+    """A dataset without its pixels."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    classes: int
+    size: int
+    train_images: int
+    test_images: int
+    fingerprint: str | None = None  # unknown until some datasets are prepared
+    listed_order: tuple[int, ...] | None = None  # the classes in the order of the dataset's own list
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run but for its seed: the runs that may share a cell of a table."""
+
+    method: str
+    method_revision: int
+    data: DatasetInfo
+    buffer: int
+    settings: Settings
+    options: Options
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        return {"core": CORE_REVISION, "method": self.method_revision}
+
+    @property
+    def numbering(self) -> tuple[int, ...] | None:
+        """The numbering that the class order starts from, where it is not the sorted one."""
+        return self.data.listed_order if self.settings.class_numbering == "listed" else None
+
+    @cached_property
+    def id(self) -> str:
+        return digest(
+            {
+                "method": self.method,
+                "dataset": self.data.name,
+                "fingerprint": self.data.fingerprint,
+                "numbering": self.numbering,
+                "buffer": self.buffer,
+                "settings": self.settings.identity(),
+                "options": self.options.identity(),
+                "revisions": self.revisions,
+            }
+        )
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    setup: Setup
+    seed: int
+
+    @cached_property
+    def id(self) -> str:
+        return digest({"setup": self.setup.id, "seed": self.seed})

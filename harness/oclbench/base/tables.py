@@ -1,0 +1,105 @@
+"""Table files. The same file tells `bench run` what to run and `bench report` how to lay it out."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
+
+from oclbench.base.errors import InputError, choose
+from oclbench.base.metrics import metric
+from oclbench.base.validation import Strict, read_toml
+
+TABLE_FORMAT = 1
+_FOLDER = Path(__file__).parents[1] / "tables"
+
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Row(Strict):
+    method: str
+    label: Texts = []  # one text for each of the table's row headers; by default the method's title
+    set: dict[str, Any] = {}
+    skip: list[str] = []  # datasets on which this row is not run
+
+
+class Columns(Strict):
+    dataset: str
+    buffers: list[NonNegativeInt] = Field(min_length=1)
+
+
+class Table(Strict):
+    format: int = Field(TABLE_FORMAT, ge=1, le=TABLE_FORMAT)
+    title: str
+    caption: str = ""
+    protocol: str
+    seeds: int = Field(5, ge=1)
+    metrics: list[str] = Field(min_length=1)
+    spread: Literal["std", "ci95"] = "std"
+    figures: list[Literal["task-confusion", "task-accuracy"]] = []
+    row_headers: list[str] = Field(["Method"], min_length=1)
+    transpose: bool = False
+    set: dict[str, Any] = {}
+    rows: list[Row] = Field(min_length=1)
+    columns: list[Columns] = Field(min_length=1)
+
+    @field_validator("metrics")
+    @classmethod
+    def _check_metrics(cls, names: list[str]) -> list[str]:
+        try:
+            for name in names:
+                metric(name)
+        except InputError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+        return names
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        for number, row in enumerate(self.rows, 1):
+            if (len(row.label) or 1) != len(self.row_headers):
+                raise ValueError(f"rows[{number}].label needs one text for each of the row_headers")
+        return self
+
+    @property
+    def scenarios(self) -> list[tuple[str, int]]:
+        """Each (dataset, buffer size) of the table, from left to right."""
+        return list(dict.fromkeys((group.dataset, size) for group in self.columns for size in group.buffers))
+
+    def row_name(self, number: int) -> str:
+        """A row's label for use away from the table, where no row headers explain it."""
+        label = self.rows[number].label
+        if self.row_headers == ["Method"]:
+            return label[0]
+        return ", ".join(f"{header} {text}" for header, text in zip(self.row_headers, label, strict=True))
+
+    @property
+    def is_timed(self) -> bool:
+        return any(metric(name).is_timing for name in self.metrics)
+
+
+def natural_key(text: str) -> list[str]:
+    """Sorts `pocl-2` before `pocl-10`."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
+
+
+def table_ids() -> list[str]:
+    return sorted((path.stem for path in _FOLDER.glob("*.toml")), key=natural_key)
+
+
+def is_path(name: str) -> bool:
+    return name.lower().endswith(".toml") or "/" in name
+
+
+def table_id(name: str) -> str:
+    """The id under which a built-in table, or the table file at a path, is reported."""
+    if not is_path(name):
+        return choose("table", name, table_ids())
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(name).stem).strip("-") or "table"
+    return f"own-{stem}" if stem in [*table_ids(), "all"] else stem
+
+
+def load_table(name: str) -> Table:
+    path = Path(name).expanduser() if is_path(name) else _FOLDER / f"{table_id(name)}.toml"
+    if not path.is_file():
+        raise InputError(f"There is no table file at {path}. `bench list tables` shows the built-in ones.")
+    return read_toml(Table, path)

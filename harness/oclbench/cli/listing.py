@@ -1,0 +1,87 @@
+"""`bench list`."""
+
+from argparse import Namespace
+from typing import Any
+
+from rich.console import Console
+
+from oclbench.base.settings import Options, Settings
+from oclbench.base.tables import load_table, table_ids
+from oclbench.cli.output import make_console, print_json, print_table
+from oclbench.data.store import Store
+
+Items = list[dict[str, Any]]
+
+
+def main(arguments: Namespace) -> int:
+    console = make_console()
+    if arguments.what == "methods":
+        items = _methods()
+    else:
+        items = _tables() if arguments.what == "tables" else _datasets(Store(arguments.data))
+    if arguments.json:
+        print_json(items)
+    elif arguments.what == "methods":
+        _print_methods(console, items)
+    else:
+        headers = [key.replace("_", " ").capitalize() for key in items[0]]
+        print_table(
+            console, headers, (["" if value is None else value for value in item.values()] for item in items)
+        )
+    return 0
+
+
+def _tables() -> Items:
+    tables = {name: load_table(name) for name in table_ids()}
+    return [{"id": name, "protocol": table.protocol, "title": table.title} for name, table in tables.items()]
+
+
+def _datasets(store: Store) -> Items:
+    return [
+        {"name": name, "ready": store.is_ready(name), **store.info(name).model_dump(exclude={"listed_order"})}
+        for name in store.names()
+    ]
+
+
+def _methods() -> Items:
+    from oclbench.training.registry import methods
+
+    return [
+        {
+            "name": name,
+            "title": method.title,
+            "paper": method.paper,
+            "revision": method.revision,
+            "needs": sorted(need.value for need in method.needs),
+            "options": _options(method.options_class()),
+        }
+        for name, method in methods().items()
+    ]
+
+
+def _options(model: type[Options]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "default": field["default"],
+            "description": field.get("description", ""),
+            "choices": field.get("enum"),
+        }
+        for name, field in model.model_json_schema()["properties"].items()
+    }
+
+
+def _print_methods(console: Console, methods: Items) -> None:
+    for method in methods:
+        needs = f" Needs {', '.join(method['needs'])}." if method["needs"] else ""
+        console.print(f"{method['name']}: {method['title']}, {method['paper']}.{needs}", style="bold")
+        _print_options(console, method["options"])
+    console.print("Every method also has these settings.", style="bold")
+    _print_options(console, _options(Settings))
+    console.print("These are the defaults. A protocol sets its own values; `bench run --dry-run` shows them.")
+
+
+def _print_options(console: Console, options: dict[str, dict[str, Any]]) -> None:
+    for name, field in options.items():
+        choices = f" ({', '.join(field['choices'])})" if field["choices"] else ""
+        console.print(f"    {name} = {str(field['default']).lower()}: {field['description']}{choices}")
+    console.print()

@@ -1,0 +1,33 @@
+"""The entry point: parses the command line, and turns errors into messages and exit statuses."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from oclbench.base.errors import InputError
+from oclbench.cli.parser import build_parser
+
+BAD_INPUT = 2
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        status: int = import_module(f"oclbench.cli.{arguments.module}").main(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("\nbench: stopped. Finished work is kept; repeat the command to do the rest.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `bench list methods | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
+    return status

@@ -1,0 +1,185 @@
+"""The command line's grammar."""
+
+import difflib
+import os
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from oclbench.cli import values
+
+
+class _Parser(ArgumentParser):
+    """Brief errors, with a suggestion for a misspelt flag or command."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unknown argument '{unknown[0]}'.{_guess(unknown[0], self._option_string_actions)}")
+        return parsed, unknown
+
+    def _check_value(self, action: Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            self.error(
+                f"unknown choice '{value}'.{_guess(value, action.choices)} Use {', '.join(action.choices)}."
+            )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _guess(word: str, known: Any) -> str:
+    close = difflib.get_close_matches(word.partition("=")[0], list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"oclbench {version('oclbench')}")
+        parser.exit()
+
+
+def _add_list(parser: Any, flag: str, metavar: str, text: str, parse: Callable[[str], Any] = str) -> None:
+    """A flag that may be repeated, and takes values apart by spaces or commas."""
+
+    class Extend(Action):
+        def __call__(
+            self, _: ArgumentParser, namespace: Namespace, given: Any, __: str | None = None
+        ) -> None:
+            try:
+                parsed = [parse(part) for value in given for part in value.split(",") if part]
+            except ArgumentTypeError as error:
+                raise ArgumentError(self, str(error)) from None
+            setattr(namespace, self.dest, [*getattr(namespace, self.dest), *parsed])
+
+    parser.add_argument(flag, nargs="+", action=Extend, default=[], metavar=metavar, help=text)
+
+
+def _add_results(parser: Any) -> None:
+    parser.add_argument(
+        "--results", type=values.path, default="results", metavar="DIR", help="default: results"
+    )
+
+
+def _add_data(parser: Any, *, downloads: bool) -> None:
+    default = os.environ.get("OCLBENCH_DATA") or "data"
+    text = "where datasets are kept; default: $OCLBENCH_DATA, or data"
+    parser.add_argument("--data", type=values.path, default=default, metavar="DIR", help=text)
+    if downloads:
+        offline = os.environ.get("OCLBENCH_OFFLINE", "").lower() not in ("", "0", "false", "no")
+        text = "never download; the same as OCLBENCH_OFFLINE=1"
+        parser.add_argument("--offline", action="store_true", default=offline, help=text)
+
+
+def _add_run(parser: ArgumentParser) -> None:
+    what = parser.add_argument_group("what to run")
+    _add_list(what, "--table", "ID", "a table's id, a table file's path, or `all`")
+    what.add_argument("--protocol", metavar="P", help="in place of a table: fairocl, pocl or demo")
+    _add_list(what, "--method", "M", "filters a table; with --protocol, the methods to run")
+    _add_list(what, "--dataset", "D", "likewise for datasets")
+    _add_list(what, "--buffer", "N", "likewise for buffer sizes", values.whole_number(0, 10**9))
+    what.add_argument(
+        "--seeds",
+        type=values.seeds,
+        metavar="N|LIST",
+        help="5 is seeds 0-4; 3,7 is those two; default: the table's",
+    )
+    what.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        type=values.assignment,
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting: lr=0.1 for all methods, fairocl.alpha=0 for one",
+    )
+    what.add_argument("--precision", metavar="P", help="fp32 (default) or bf16")
+    what.add_argument(
+        "--smoke", action="store_true", help="the same rows on the embedded digits, with a tiny network"
+    )
+    what.add_argument("--rerun", action="store_true", help="also redo finished runs, replacing their records")
+    what.add_argument(
+        "--dry-run", action="store_true", help="show every run's settings and the time; write nothing"
+    )
+    what.add_argument("--json", action="store_true", help="with --dry-run: print the plan as JSON")
+
+    where = parser.add_argument_group("where")
+    where.add_argument(
+        "--device", default="auto", metavar="D", help="auto (default), cpu, cuda, or as in cuda:0,2"
+    )
+    count = values.whole_number(1, 1024)
+    where.add_argument(
+        "--jobs", type=count, metavar="N", help="runs at once; default: one for each GPU, or CPU core"
+    )
+    where.add_argument(
+        "--threads", type=count, default=1, metavar="N", help="CPU threads for each run; default: 1"
+    )
+    _add_results(where)
+    _add_data(where, downloads=True)
+
+
+def _add_report(parser: ArgumentParser) -> None:
+    _add_list(parser, "--table", "ID", "only these tables; default: all that have been run")
+    parser.add_argument(
+        "--out", type=values.path, default="bench-report", metavar="DIR", help="default: bench-report"
+    )
+    _add_results(parser)
+
+
+def _add_listing(parser: ArgumentParser) -> None:
+    parser.add_argument("what", choices=["methods", "datasets", "tables"])
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _add_data(parser, downloads=False)
+
+
+def _add_prepare(parser: ArgumentParser) -> None:
+    parser.add_argument("name", help="cifar10, cifar100, tinyimagenet, imagenet100, or a name for your own")
+    parser.add_argument(
+        "--from",
+        dest="origin",
+        type=values.path,
+        metavar="PATH",
+        help="a folder, archive or .npz; default: download",
+    )
+    parser.add_argument(
+        "--classes", metavar="LIST", help="for imagenet100: first (default), hou, or a file of ids"
+    )
+    parser.add_argument(
+        "--size",
+        type=values.whole_number(1, 1024),
+        metavar="N",
+        help="for your own images: resize them to N×N",
+    )
+    parser.add_argument("--replace", action="store_true", help="replace what is prepared under this name")
+    _add_data(parser, downloads=True)
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(
+        prog="bench",
+        description="Reproducible benchmarks of online class-incremental learning.",
+        epilog="Try: bench run --table demo && bench report",
+    )
+    parser.add_argument("--version", nargs=0, action=_Version, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def add(
+        group: Any, name: str, module: str, text: str, add_flags: Callable[[ArgumentParser], None]
+    ) -> None:
+        command = group.add_parser(name, help=text, description=text)
+        command.set_defaults(module=module)
+        add_flags(command)
+
+    add(commands, "run", "run", "run whatever a table still lacks", _add_run)
+    add(commands, "report", "report", "turn records into LaTeX tables and figures", _add_report)
+    add(commands, "list", "listing", "list methods, datasets or tables", _add_listing)
+    data = commands.add_parser("data", help="prepare datasets").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    add(data, "prepare", "prepare", "convert a dataset into the form that runs read", _add_prepare)
+    return parser

@@ -1,0 +1,130 @@
+"""Shows a plan: what will run, with which settings, and for how long."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+
+from oclbench.base.specs import RunSpec
+from oclbench.cli.output import counted, duration, print_table
+from oclbench.scheduling.plan import Entry, Plan
+from oclbench.scheduling.slots import Slot
+
+_DAY = 86400
+
+
+class PlanView:
+    def __init__(
+        self, plan: Plan, missing: list[RunSpec], seconds: dict[str, float], slots: Sequence[Slot]
+    ) -> None:
+        """`seconds` is the estimate for one run, by setup id; it is empty where there is none."""
+        self.plan = plan
+        self.missing = missing
+        self.seconds = seconds
+        self._slots = slots
+        self._to_run = Counter(run.setup.id for run in missing)
+
+    def wall_seconds(self, runs: Iterable[RunSpec]) -> float:
+        """Each run in turn goes to the slot that is free first."""
+        ends = [0.0] * len(self._slots)
+        for run in runs:
+            ends[ends.index(min(ends))] += self.seconds.get(run.setup.id, 0)
+        return max(ends)
+
+    def as_json(self, unavailable: list[str]) -> dict[str, Any]:
+        to_run = {run.id for run in self.missing}
+        runs = [
+            {
+                "id": run.id if run.setup.data.fingerprint else None,
+                "method": run.setup.method,
+                "dataset": run.setup.data.name,
+                "buffer": run.setup.buffer,
+                "seed": run.seed,
+                "to_run": run.id in to_run,
+                "estimated_seconds": self.seconds.get(run.setup.id),
+                "settings": run.setup.settings.model_dump(mode="json"),
+                "options": run.setup.options.model_dump(mode="json"),
+            }
+            for run in self.plan.runs
+        ]
+        total = self.wall_seconds(self.missing) if self.seconds or not self.missing else None
+        return {
+            "to_run": len(to_run),
+            "estimated_seconds": total,
+            "unavailable_data": unavailable,
+            "runs": runs,
+        }
+
+    def print(self, console: Console, *, in_full: bool) -> None:
+        if in_full:
+            self._print_settings(console)
+        total, count = len(self.plan.runs), len(self.missing)
+        console.print(f"Plan: {counted(total, 'run')}; {total - count:,} done, {count:,} to run.")
+        if not count:
+            return
+        if not in_full:
+            self._print_datasets(console)
+        for data in {entry.setup.data for entry in self.plan.entries}:
+            if data.name == "tinyimagenet" and data.fingerprint and not data.listed_order:
+                console.print(
+                    "This copy of tinyimagenet has no wnids.txt, so its classes are numbered as sorted."
+                )
+        seconds = self.wall_seconds(self.missing)
+        console.print(
+            f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}."
+        )
+        if seconds > _DAY:
+            self._print_advice(console)
+
+    def _where(self) -> str:
+        slots = self._slots[: len(self.missing)]
+        gpus = {slot.gpu for slot in slots} - {None}
+        jobs = f"{counted(len(slots), 'job')} of {counted(slots[0].threads, 'thread')}"
+        return f"as {jobs} on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}"
+
+    def _print_datasets(self, console: Console) -> None:
+        for dataset in dict.fromkeys(run.setup.data.name for run in self.missing):
+            runs = [run for run in self.missing if run.setup.data.name == dataset]
+            methods, buffers, seeds = (
+                ", ".join(map(str, dict.fromkeys(values)))
+                for values in zip(
+                    *((run.setup.method, run.setup.buffer, run.seed) for run in runs), strict=True
+                )
+            )
+            console.print(f"  {dataset}: {methods}; buffer {buffers}; seeds {seeds}")
+
+    def _print_settings(self, console: Console) -> None:
+        """One line for each cell. What all of them share is said once."""
+        settings = [entry.setup.settings.model_dump(mode="json") for entry in self.plan.entries]
+        shared = {
+            key: value for key, value in settings[0].items() if all(each[key] == value for each in settings)
+        }
+        console.print(f"Every run: {_assignments(shared)}\n")
+        headers = ["Method", "Dataset", "Buffer", "To run", "Each", "Settings"]
+        print_table(console, headers, (self._row(entry, shared) for entry in self.plan.entries))
+        console.print()
+
+    def _row(self, entry: Entry, shared: dict[str, Any]) -> list[object]:
+        setup = entry.setup
+        own = setup.settings.model_dump(mode="json", exclude=set(shared)) | setup.options.model_dump(
+            mode="json"
+        )
+        each = duration(self.seconds[setup.id]) if setup.id in self.seconds else ""
+        to_run = f"{self._to_run[setup.id]} of {len(entry.runs)}"
+        return [entry.label, setup.data.name, setup.buffer, to_run, each, _assignments(own)]
+
+    def _print_advice(self, console: Console) -> None:
+        setup = min((run.setup for run in self.missing), key=lambda setup: self.seconds[setup.id])
+        narrow = f"--method {setup.method} --dataset {setup.data.name} --buffer {setup.buffer} --seeds 1"
+        console.print(
+            "This plan would take days on this machine. To narrow it, add for example:", style="bold"
+        )
+        console.print(f"  {narrow}    one run, roughly {duration(self.seconds[setup.id])}")
+        console.print("  --smoke    the same rows on the embedded digits, in minutes")
+        console.print("Finished runs are kept, so you can stop at any time and go on later.")
+
+
+def _assignments(values: dict[str, Any]) -> str:
+    """As `--set` takes them."""
+    return " ".join(f"{key}={str(value).lower().replace(' ', '')}" for key, value in values.items())

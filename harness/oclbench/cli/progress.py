@@ -1,0 +1,74 @@
+"""Live progress: bars on a terminal; in a log, a line for each finished run and a note every minute."""
+
+import threading
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from oclbench.base.metrics import acc
+from oclbench.base.records import Record
+from oclbench.base.specs import RunSpec
+from oclbench.cli.output import duration
+from oclbench.cli.plan_view import PlanView
+
+_SECONDS_BETWEEN_NOTES = 60
+
+
+class RunProgress:
+    def __init__(self, console: Console, view: PlanView) -> None:
+        self._console = console
+        self._names = {
+            run.id: f"{entry.label} {run.setup.data.name} M={run.setup.buffer} seed {run.seed}"
+            for entry in view.plan.entries
+            for run in entry.runs
+        }
+        self._sizes = {run.id: view.seconds.get(run.setup.id, 1.0) for run in view.missing}
+        self._shares: dict[str, float] = {}
+        self._finished = 0
+        self._started = self._last_note = time.monotonic()
+        self._lock = threading.Lock()
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
+        self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._overall = self._bars.add_task("All runs", total=1)
+        self._running: dict[str, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.stop()
+
+    def update(self, run: RunSpec, share: float) -> None:
+        with self._lock:
+            if run.id not in self._running:
+                self._running[run.id] = self._bars.add_task(self._names[run.id], total=1)
+            self._shares[run.id] = share = max(share, self._shares.get(run.id, 0))
+            self._bars.update(self._running[run.id], completed=share)
+            done = sum(self._sizes[name] * share for name, share in self._shares.items()) / sum(
+                self._sizes.values()
+            )
+            now = time.monotonic()
+            left = f", roughly {duration((now - self._started) * (1 - done) / done)} left" if done else ""
+            self._bars.update(self._overall, completed=done, description=f"All runs{left}")
+            if not self._console.is_terminal and now - self._last_note > _SECONDS_BETWEEN_NOTES:
+                self._last_note = now
+                self._console.print(f"{done:.0%} of the work is done{left}")
+
+    def finish(self, record: Record) -> None:
+        with self._lock:
+            self._finished += 1
+            self._shares[record.id] = 1
+            if record.id in self._running:
+                self._bars.remove_task(self._running.pop(record.id))
+            outcome = f"{record.status}: {record.error}"
+            if record.status == "done":
+                outcome = f"Acc {acc(record.accuracy):.2f}, trained in {duration(record.cost.train_seconds)}"
+            self._console.print(f"[{self._finished}/{len(self._sizes)}] {self._names[record.id]}: {outcome}")

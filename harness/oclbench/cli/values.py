@@ -1,0 +1,53 @@
+"""Parsers for the values of flags."""
+
+import re
+import tomllib
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_MOST_SEEDS = 1000
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.strip().isdecimal() and least <= int(text) <= most):
+            raise ArgumentTypeError(f"'{text}' is not a whole number from {least} to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def seeds(text: str) -> list[int]:
+    """`5` is seeds 0-4; `3,7` is those two; `3,` is one; `5-9` is a range."""
+    hint = "give a count (5 is seeds 0-4), a list (3,7), one seed (3,) or a range (5-9)"
+    if text.strip().isdecimal():
+        spans = [range(int(text))]
+    else:
+        matches = [
+            re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip()) for part in text.split(",") if part.strip()
+        ]
+        if not all(matches):
+            raise ArgumentTypeError(f"cannot read '{text}': {hint}")
+        spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
+    if not spans or not all(spans):
+        raise ArgumentTypeError(f"'{text}' names no seed: {hint}")
+    if any(span.stop > 2**32 for span in spans) or sum(map(len, spans)) > _MOST_SEEDS:
+        raise ArgumentTypeError(f"at most {_MOST_SEEDS} seeds, each below 2^32: {hint}")
+    return sorted({seed for span in spans for seed in span})
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where VALUE is TOML (`0.1`, `true`, `[0.5, 0.5, 0.5]`) or else plain text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise ArgumentTypeError(f"'{text}' is not KEY=VALUE, as in lr=0.1")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()

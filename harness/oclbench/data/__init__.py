@@ -1,0 +1,1 @@
+"""Datasets as uint8 arrays in a canonical order: finding, preparing and loading them."""

@@ -1,0 +1,84 @@
+"""The datasets known by name."""
+
+import re
+from dataclasses import dataclass
+
+from oclbench.base.errors import InputError, loose
+from oclbench.base.specs import DatasetInfo
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    md5: str
+    unpacked: str  # the folder inside the archive
+
+    @property
+    def file_name(self) -> str:
+        return self.url.rsplit("/", 1)[1]
+
+
+@dataclass(frozen=True)
+class Known:
+    title: str
+    info: DatasetInfo  # with a fingerprint where the content is known exactly
+    download: Download | None = None
+    embedded: bool = False
+    tasks: int = 5  # for protocols that do not name a split of their own
+
+
+def _info(name: str, classes: int, size: int, train: int, test: int, fingerprint: str | None) -> DatasetInfo:
+    return DatasetInfo(
+        name=name, classes=classes, size=size, train_images=train, test_images=test, fingerprint=fingerprint
+    )
+
+
+KNOWN = {
+    known.info.name: known
+    for known in (
+        Known(
+            "CIFAR-10",
+            _info("cifar10", 10, 32, 50_000, 10_000, "898fe1d039d00a79"),
+            Download(
+                "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
+                "c58f30108f718f92721af3b95e74349a",
+                "cifar-10-batches-py",
+            ),
+        ),
+        Known(
+            "CIFAR-100",
+            _info("cifar100", 100, 32, 50_000, 10_000, "e83a1a79a7803294"),
+            Download(
+                "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+                "eb9058c3a382ffc7106e4002c42a8d85",
+                "cifar-100-python",
+            ),
+        ),
+        Known(
+            "TinyImageNet",
+            _info("tinyimagenet", 200, 64, 100_000, 10_000, None),
+            Download(
+                "http://cs231n.stanford.edu/tiny-imagenet-200.zip",
+                "90528d7ca1a48142e341f4ef8d21d0de",
+                "tiny-imagenet-200",
+            ),
+        ),
+        # The counts depend on the classes chosen; these stand in for estimates until it is prepared.
+        Known("ImageNet-100", _info("imagenet100", 100, 224, 130_000, 5_000, None)),
+        Known("Digits", _info("digits", 10, 16, 1442, 355, "e48f88b432fbb8ea"), embedded=True),
+        Known("Micro", _info("micro", 4, 16, 200, 80, "a0dc1dff9f3a6110"), embedded=True, tasks=2),
+    )
+}
+
+
+def dataset_name(name: str) -> str:
+    """The stored spelling of a known dataset's name, or of a user's own."""
+    if loose(name) in KNOWN:
+        return loose(name)
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise InputError(f"'{name}' cannot name a dataset. Use up to 64 letters, digits, '-' and '_'.")
+    return name.lower()
+
+
+def dataset_title(name: str) -> str:
+    return KNOWN[name].title if name in KNOWN else name

@@ -1,0 +1,95 @@
+"""Datasets stored as image files: class folders, with TinyImageNet's additions."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from oclbench.base.errors import InputError
+from oclbench.data.canonical import image_digest
+from oclbench.data.source import Sample, Source, decode, sorted_classes
+
+_IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+_TEST_NAMES = ("test", "val", "valid", "validation")
+_ANNOTATIONS = "val_annotations.txt"
+
+ClassChooser = Callable[[list[str]], list[str]]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Without those that operating systems and editors leave behind."""
+    return sorted(
+        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
+    )
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def read_split_folders(root: Path, choose_classes: ClassChooser) -> Source | None:
+    """`root/train/<class>/` beside a labelled test or validation folder, if `root` is laid out so."""
+    by_name = {path.name.lower(): path for path in subfolders(root)}
+    if "train" not in by_name:
+        return None
+    train = by_name["train"]
+    if not subfolders(train):
+        raise InputError(f"{train} holds no class folders. Put each class's images in a folder of its own.")
+    classes = choose_classes(sorted_classes(path.name for path in subfolders(train)))
+    # TinyImageNet's `test` has no labels, so its annotated `val` comes first.
+    candidates = [by_name[name] for name in _TEST_NAMES if name in by_name]
+    annotated = [folder for folder in candidates if (folder / _ANNOTATIONS).is_file()]
+    foldered = [folder for folder in candidates if (folder / classes[0]).is_dir()]
+    if foldered:
+        if strays := {path.name for path in subfolders(foldered[0]) if _images(path)} - _names(train):
+            raise InputError(f"{foldered[0]} has classes that {train} lacks: {', '.join(sorted(strays))}.")
+        test = _class_samples(foldered[0], classes)
+    elif annotated:
+        test = _annotated_samples(annotated[0], classes)
+    else:
+        raise InputError(
+            f"{root} has no test images for class '{classes[0]}'. Put class folders in test/ or val/ "
+            f"beside train/, or pass --from {train} to hold out a fifth of it."
+        )
+    return Source(classes, _class_samples(train, classes), test, _listed_order(root, classes))
+
+
+def read_unsplit_folders(root: Path, choose_classes: ClassChooser) -> Source:
+    """`root/<class>/`, of which every fifth image becomes the test set, chosen by content and not by name."""
+    classes = choose_classes(sorted_classes(_names(root)))
+    source = Source(classes, [], [], note="a fifth of each class is held out as the test set")
+    train: list[Sample] = []
+    test: list[Sample] = []
+    for label, name in enumerate(classes):
+        paths = sorted(_images(root / name), key=lambda path: image_digest(0, decode(path)))
+        for position, path in enumerate(paths):
+            (train if position % 5 else test).append((label, path))
+    return dataclasses.replace(source, train=train, test=test)
+
+
+def _names(folder: Path) -> set[str]:
+    return {path.name for path in subfolders(folder)}
+
+
+def _images(folder: Path) -> list[Path]:
+    return sorted(filter(is_image, folder.rglob("*")))
+
+
+def _class_samples(folder: Path, classes: list[str]) -> list[Sample]:
+    return [(label, path) for label, name in enumerate(classes) for path in _images(folder / name)]
+
+
+def _annotated_samples(folder: Path, classes: list[str]) -> list[Sample]:
+    labels = {name: label for label, name in enumerate(classes)}
+    lines = (line.split() for line in (folder / _ANNOTATIONS).read_text(encoding="utf-8-sig").splitlines())
+    named = [fields for fields in lines if len(fields) > 1 and fields[1] in labels]
+    return [(labels[fields[1]], folder / "images" / fields[0]) for fields in named]
+
+
+def _listed_order(root: Path, classes: list[str]) -> tuple[int, ...] | None:
+    path = root / "wnids.txt"
+    if not path.is_file():
+        return None
+    listed = [name for name in path.read_text(encoding="utf-8-sig").split() if name in classes]
+    if sorted(listed) != sorted(classes):
+        raise InputError(f"{path} does not list each class folder once. Restore it from the archive.")
+    return tuple(classes.index(name) for name in listed)

@@ -1,0 +1,125 @@
+"""Prepares a dataset: finds or downloads it, checks that it is what its name says, and stores it."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from rich.console import Console
+
+from oclbench.base.errors import InputError, unknown
+from oclbench.base.files import require_writable, write_json
+from oclbench.base.specs import DatasetInfo
+from oclbench.data.catalogue import KNOWN, Download
+from oclbench.data.convert import convert
+from oclbench.data.download import fetch, md5_of
+from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
+from oclbench.data.layouts import find_source
+from oclbench.data.source import Source
+from oclbench.data.store import DESCRIPTION, Store
+
+_OWN_NAME = "To use it all the same, prepare it under a name of your own."
+
+
+def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
+    """Where a dataset can be had without `--from`; otherwise an error that says what to supply."""
+    if name not in KNOWN:
+        raise InputError(f"{unknown('dataset', name, KNOWN)} For your own, add --from PATH.")
+    known = KNOWN[name]
+    if known.download is None:
+        raise InputError(
+            f"{known.title} cannot be downloaded: ImageNet needs an account at image-net.org. Give a folder "
+            f"with train/<wnid>/ and val/<wnid>/: bench data prepare {name} --from FOLDER"
+        )
+    download = known.download
+    for folder in (store.root, store.root / "downloads"):
+        for candidate in (folder / download.file_name, folder / download.unpacked):
+            if candidate.exists():
+                return candidate
+    if offline:
+        raise InputError(
+            f"{known.title} is not prepared in {store.root}, and downloads are off. Fetch {download.url} "
+            f"(MD5 {download.md5}), then: bench data prepare {name} --from {download.file_name}"
+        )
+    return download
+
+
+def prepare(
+    name: str,
+    origin: Path | Download,
+    store: Store,
+    console: Console,
+    *,
+    classes: str = "first",
+    size: int | None = None,
+    replace: bool = False,
+) -> DatasetInfo:
+    """Nothing is visible under the dataset's name until all of it is written and checked."""
+    target = store.folder(name)
+    require_writable(target.parent, "--data")
+    with (
+        FileLock(target.with_name(f".{name}.lock")),
+        TemporaryDirectory(prefix=f".{name}-", dir=target.parent) as scratch,
+    ):
+        if isinstance(origin, Download):
+            if store.is_ready(name) and not replace:  # another process had the lock first
+                return store.info(name)
+            origin = fetch(origin, store.root / "downloads", console)
+        if name == "imagenet100":
+            size = KNOWN[name].info.size
+        source = _read(name, origin, Path(scratch, "unpacked"), classes)
+        draft = Path(scratch, name)
+        draft.mkdir()
+        description = convert(name, source, size, draft, console)
+        _check_content(description.info, origin)
+        if store.is_ready(name) and not replace:
+            if store.info(name) == description.info:
+                return description.info
+            raise InputError(
+                f"{name} is already prepared, from other images. Pass --replace, or another name."
+            )
+        write_json(draft / DESCRIPTION, description.model_dump(mode="json"))
+        shutil.rmtree(target, ignore_errors=True)
+        draft.rename(target)
+        return description.info
+
+
+def _read(name: str, path: Path, scratch: Path, selection: str) -> Source:
+    if name == "imagenet100":
+        source = find_source(path, scratch, lambda available: choose_imagenet100(available, selection))
+        source = dataclasses.replace(source, note=describe_imagenet100(source.class_names, selection))
+    else:
+        source = find_source(path, scratch, list)
+    if name in KNOWN:
+        _check_counts(name, source, path)
+    return source
+
+
+def _check_counts(name: str, source: Source, path: Path) -> None:
+    official = KNOWN[name].info
+    counts = [("classes", len(source.class_names), official.classes)]
+    if name != "imagenet100":
+        counts.append(("training images", len(source.train), official.train_images))
+        counts.append(("test images", len(source.test), official.test_images))
+    for what, found, expected in counts:
+        if found != expected:
+            raise InputError(
+                f"{path} is not {KNOWN[name].title}: it has {found:,} {what}, not {expected:,}. {_OWN_NAME}"
+            )
+
+
+def _check_content(found: DatasetInfo, path: Path) -> None:
+    if found.name not in KNOWN:
+        return
+    title, official = KNOWN[found.name].title, KNOWN[found.name].info
+    if found.size != official.size:
+        raise InputError(
+            f"{path} is not {title}: its images are not {official.size} pixels wide. {_OWN_NAME}"
+        )
+    download = KNOWN[found.name].download
+    is_official_archive = download is not None and path.is_file() and md5_of(path) == download.md5
+    if not is_official_archive and official.fingerprint not in (None, found.fingerprint):
+        raise InputError(
+            f"{path} is not the official {title}: its pixels or labels differ, as in a JPEG copy. {_OWN_NAME}"
+        )

@@ -1,0 +1,44 @@
+"""A dataset as found on disk, before it is decoded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from oclbench.base.errors import InputError
+from oclbench.data.canonical import Labels, Pixels
+
+Sample = tuple[int, Path | Pixels]
+
+
+@dataclass(frozen=True)
+class Source:
+    class_names: list[str]
+    train: Sequence[Sample]
+    test: Sequence[Sample]
+    listed_order: tuple[int, ...] | None = None
+    note: str = ""
+
+
+def samples_of(images: Pixels, labels: Labels) -> list[Sample]:
+    return list(zip(labels.tolist(), images, strict=True))
+
+
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    """Sorted as text, unless all are numbers: folders 0..99 keep the labels they name."""
+    names = set(names)
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
+
+
+def decode(image: Path | Pixels, resize_to: int | None = None) -> Pixels:
+    """RGB pixels, by the file's content and not its name. Resizing squashes the whole image."""
+    try:
+        with Image.open(image) if isinstance(image, Path) else Image.fromarray(image) as opened:
+            rgb = opened.convert("RGB")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot decode the image {image}: {error}. Replace or remove it.") from None
+    if resize_to is not None:
+        rgb = rgb.resize((resize_to, resize_to), Image.Resampling.BILINEAR)
+    return np.asarray(rgb)

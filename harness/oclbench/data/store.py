@@ -1,0 +1,104 @@
+"""The data folder: prepared datasets, one folder each, opened as memory maps."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from oclbench.base.errors import InputError, unknown
+from oclbench.base.records import read_stored
+from oclbench.base.specs import DatasetInfo
+from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint
+from oclbench.data.catalogue import KNOWN, dataset_name
+from oclbench.data.embedded import embedded_splits
+
+DATASET_FORMAT = 1
+DESCRIPTION = "dataset.json"
+
+
+class Description(BaseModel):
+    format: int = DATASET_FORMAT
+    info: DatasetInfo
+    class_names: list[str]
+    digests: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Split:
+    images: Pixels  # N × H × W × 3
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Dataset:
+    info: DatasetInfo
+    train: Split
+    test: Split
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def folder(self, name: str) -> Path:
+        return self.root / "prepared" / name
+
+    def names(self) -> list[str]:
+        """The known datasets, then the user's own."""
+        own = sorted(path.parent.name for path in self.root.glob(f"prepared/[!.]*/{DESCRIPTION}"))
+        return list(dict.fromkeys([*KNOWN, *own]))
+
+    def is_ready(self, name: str) -> bool:
+        return (name in KNOWN and KNOWN[name].embedded) or (self.folder(name) / DESCRIPTION).is_file()
+
+    def info(self, name: str) -> DatasetInfo:
+        """What is known of a dataset, prepared or not."""
+        name = dataset_name(name)
+        description = self.folder(name) / DESCRIPTION
+        if description.is_file():
+            return read_stored(Description, description, DATASET_FORMAT).info.model_copy(
+                update={"name": name}
+            )
+        if name in KNOWN:
+            return KNOWN[name].info
+        error = unknown("dataset", name, self.names())
+        raise InputError(f"{error} To add your own: bench data prepare {name} --from FOLDER")
+
+    def load(self, name: str) -> Dataset:
+        if name in KNOWN and KNOWN[name].embedded:
+            return _load_embedded(name)
+        info = self.info(name)
+        train, test = (
+            self._split(info, "train", info.train_images),
+            self._split(info, "test", info.test_images),
+        )
+        return Dataset(info, train, test)
+
+    def check(self, name: str) -> None:
+        """Raises now what every run on a damaged dataset would raise later."""
+        if self.folder(name).exists():
+            self.load(name)
+
+    def _split(self, info: DatasetInfo, split: str, count: int) -> Split:
+        folder = self.folder(info.name)
+        try:
+            images = np.load(folder / f"{split}_images.npy", mmap_mode="r")
+            labels = np.load(folder / f"{split}_labels.npy")
+            if images.shape == (count, info.size, info.size, 3) and labels.shape == (count,):
+                return Split(images, labels)
+        except (OSError, ValueError, EOFError):
+            pass
+        raise InputError(
+            f"The {split} arrays in {folder} are missing or damaged. "
+            f"Prepare them again: bench data prepare {info.name} --replace [--from PATH]"
+        )
+
+
+@cache
+def _load_embedded(name: str) -> Dataset:
+    splits = embedded_splits(name)
+    found = fingerprint(*(canonicalise(images, labels) for images, labels in splits))
+    info = KNOWN[name].info.model_copy(update={"fingerprint": found})
+    return Dataset(info, *(Split(*split) for split in splits))

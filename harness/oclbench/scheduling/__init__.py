@@ -1,0 +1,1 @@
+"""Many runs: planning them and spreading them over a machine."""

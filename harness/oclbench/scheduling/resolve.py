@@ -1,0 +1,48 @@
+"""Resolves a protocol and its overrides into a setup, and refuses one that cannot run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oclbench.base.errors import InputError
+from oclbench.base.protocols import load_protocol
+from oclbench.base.settings import Settings
+from oclbench.base.specs import DatasetInfo, Setup
+from oclbench.base.validation import validate
+from oclbench.data.catalogue import KNOWN
+from oclbench.networks import last_map_size
+from oclbench.training.method import Method
+
+
+def resolve(
+    protocol: str, method: type[Method], data: DatasetInfo, buffer: int, overrides: Mapping[str, Any]
+) -> Setup:
+    values: dict[str, Any] = {"tasks": KNOWN[data.name].tasks} if data.name in KNOWN else {}
+    values |= load_protocol(protocol).values(method.name, data.name, buffer) | dict(overrides)
+    if data.fingerprint and not data.listed_order and values.get("class_numbering") == "listed":
+        values["class_numbering"] = "sorted"  # this copy has no list; the plan says so
+    where = f"{method.title} on {data.name}"
+    shared = {key: values.pop(key) for key in Settings.model_fields if key in values}
+    settings, options = validate(Settings, shared, where), validate(method.options_class(), values, where)
+    if problem := _problem(method, data, buffer, settings):
+        raise InputError(f"{where}: {problem}")
+    return Setup(method.name, method.revision, data, buffer, settings, options)
+
+
+def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Settings) -> str | None:
+    if method.replays and buffer < 1:
+        return "it replays, so it needs a buffer. Give --buffer N, with N at least 1."
+    if data.classes % settings.tasks:
+        splits = ", ".join(str(count) for count in range(1, data.classes + 1) if not data.classes % count)
+        return f"{data.classes} classes do not split into {settings.tasks} tasks. Use --set tasks=N with: {splits}."
+    per_task = data.train_images // settings.tasks
+    if settings.drop_last and settings.batch_size > per_task:
+        return (
+            f"a task has about {per_task} images, fewer than one batch of {settings.batch_size}, so nothing "
+            "would be trained. Lower batch_size, or use --set drop_last=false."
+        )
+    if settings.network != "conv3" and last_map_size(settings, data.size) < 2:
+        return (
+            f"this network shrinks {data.size}-pixel images to one pixel, where BatchNorm fails on a single "
+            "image. Use larger images, stem=cifar or another network."
+        )
+    return None

@@ -1,0 +1,69 @@
+"""Divides a machine into slots, each of which does one run at a time."""
+
+import os
+import re
+from dataclasses import dataclass
+
+import joblib
+import torch
+
+from oclbench.base.errors import InputError
+
+
+@dataclass(frozen=True)
+class Slot:
+    gpu: str | None  # an entry of CUDA_VISIBLE_DEVICES
+    threads: int
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu" if self.gpu is None else "cuda")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What must be set before a worker's interpreter starts."""
+        pools = dict.fromkeys(
+            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads)
+        )
+        defaults = {
+            "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older cuBLAS is not repeatable without it
+            # glibc would otherwise hand each large activation back to the system, and fault it in again.
+            "MALLOC_MMAP_THRESHOLD_": str(2**30),
+            "MALLOC_TRIM_THRESHOLD_": str(2**32),
+        }
+        kept = {name: os.environ.get(name, value) for name, value in defaults.items()}
+        # PYTHONSAFEPATH keeps modules in the user's folder from shadowing real ones.
+        return kept | pools | {"CUDA_VISIBLE_DEVICES": self.gpu or "", "PYTHONSAFEPATH": "1"}
+
+
+def visible_gpus() -> list[str]:
+    """The inherited entries as they are: they may be UUIDs, and need not start at 0."""
+    count = torch.cuda.device_count()
+    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if inherited is None:
+        return [str(index) for index in range(count)]
+    return [entry.strip() for entry in inherited.split(",")][:count]
+
+
+def make_slots(device: str, jobs: int | None, threads: int, *, one_per_device: bool) -> list[Slot]:
+    """By default, one slot for each GPU, or for every `threads` cores."""
+    gpus = _chosen_gpus(device.lower())
+    if gpus:
+        return [Slot(gpus[job % len(gpus)], threads) for job in range(jobs or len(gpus))]
+    return [Slot(None, threads)] * (jobs or (1 if one_per_device else max(1, joblib.cpu_count() // threads)))
+
+
+def _chosen_gpus(device: str) -> list[str]:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+(,\d+)*)?", device):
+        raise InputError(f"Unknown device '{device}'. Use auto, cpu, cuda, or chosen GPUs as in cuda:0,2.")
+    if device == "cpu":
+        return []
+    gpus = visible_gpus()
+    if device != "auto" and not gpus:
+        raise InputError(
+            "PyTorch sees no CUDA device. Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
+    indices = [int(index) for index in re.findall(r"\d+", device)]
+    if any(index >= len(gpus) for index in indices):
+        raise InputError(f"There is no {device}: the visible GPUs are numbered 0 to {len(gpus) - 1}.")
+    return [gpus[index] for index in dict.fromkeys(indices)] or gpus

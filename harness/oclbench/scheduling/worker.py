@@ -1,0 +1,49 @@
+"""A worker process for one slot. It is kept between runs, since importing torch takes seconds."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from joblib.externals.loky import ProcessPoolExecutor
+
+from oclbench.scheduling.slots import Slot
+
+Result = TypeVar("Result")
+
+
+class Worker:
+    """An executor of its own, because a dead process breaks every task of the pool that it belongs to."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self._executor: Any = None
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> "Future[Result]":
+        if self._executor is None:
+            self._executor = ProcessPoolExecutor(
+                1, initializer=_follow_parent, initargs=(os.getpid(),), env=self.slot.environment
+            )
+        future: Future[Result] = self._executor.submit(function, *arguments)
+        return future
+
+    def stop(self) -> None:
+        """Kills the process. The next `submit` starts another."""
+        executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.shutdown(kill_workers=True)
+
+
+def _follow_parent(parent: int) -> None:
+    """The parent decides what Ctrl-C means; if it is killed outright, the worker must not train on."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

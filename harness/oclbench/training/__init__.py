@@ -1,0 +1,1 @@
+"""One run: the stream, the buffer, the method and its evaluation."""

@@ -1,0 +1,63 @@
+"""Evaluation on the tasks seen so far. Predictions range over all classes; none is masked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oclbench.training.feed import Feed
+from oclbench.training.method import Method
+from oclbench.training.state import held
+from oclbench.training.stream import Rows
+
+_PIXELS_PER_BATCH = 256 * 32 * 32
+
+
+class DivergedError(Exception):
+    """Training produced a value that is not finite."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: list[float]  # percent, for each task seen
+    task_confusion: list[list[int]]  # true task (those seen) × predicted task (all)
+    class_correct: list[int]
+
+
+def evaluate(method: Method, test: Feed, task_of_class: Rows, tasks_seen: int, image_size: int) -> Evaluation:
+    rows = np.flatnonzero(task_of_class[test.labels] < tasks_seen)
+    size = max(32, _PIXELS_PER_BATCH // image_size**2)
+    with _predictor(method) as predict:
+        scores = torch.cat(
+            [predict(test.batch(rows[at : at + size]).images) for at in range(0, len(rows), size)]
+        )
+    if scores.isnan().any() or not scores.amax(1).isfinite().all():
+        raise DivergedError(f"the predictions after task {tasks_seen} are not finite")
+    return tally(test.labels[rows], scores.argmax(1).cpu().numpy(), task_of_class, tasks_seen)
+
+
+def tally(labels: Rows, predicted: Rows, task_of_class: Rows, tasks_seen: int) -> Evaluation:
+    confusion = np.zeros((tasks_seen, task_of_class.max() + 1), np.int64)
+    np.add.at(confusion, (task_of_class[labels], task_of_class[predicted]), 1)
+    hits = labels[labels == predicted]
+    accuracy = 100 * np.bincount(task_of_class[hits], minlength=tasks_seen) / confusion.sum(axis=1)
+    return Evaluation(
+        accuracy.tolist(), confusion.tolist(), np.bincount(hits, minlength=len(task_of_class)).tolist()
+    )
+
+
+@contextmanager
+def _predictor(method: Method) -> Iterator[Callable[[Tensor], Tensor]]:
+    training = [value for _, value in held(method) if isinstance(value, nn.Module) and value.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad():
+            predict = method.predictor()
+            yield predict.eval() if isinstance(predict, nn.Module) else predict
+    finally:
+        for module in training:
+            module.training = True

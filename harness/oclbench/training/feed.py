@@ -1,0 +1,64 @@
+"""Turns row numbers into batches on the device."""
+
+import os
+import warnings
+
+import numpy as np
+import torch
+
+from oclbench.base.settings import Settings
+from oclbench.data.store import Split
+from oclbench.networks import Standardise
+from oclbench.training.batch import Batch, UndeclaredError
+from oclbench.training.device import has_room, upload
+from oclbench.training.stream import Rows
+
+
+class Feed:
+    """A split as one uint8 tensor on the device, or left in its memory map where it is too large."""
+
+    def __init__(
+        self, split: Split, settings: Settings, device: torch.device, task_of_class: Rows | None
+    ) -> None:
+        self.labels = split.labels
+        self.device = device
+        self._host_images = split.images
+        self._task_of_class = task_of_class
+        self._device_labels = torch.from_numpy(split.labels).to(device)
+        self._device_images = None
+        if has_room(device, split.images.nbytes):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+                self._device_images = torch.from_numpy(split.images).to(device)
+        self._standardise = Standardise(settings).to(device) if settings.standardise_first else None
+
+    def batch(self, rows: Rows) -> Batch:
+        index = upload(rows, self.device)
+        if self._device_images is None:
+            pixels = upload(self._host_images[rows], self.device)
+        else:
+            pixels = self._device_images.index_select(0, index)
+        images = pixels.permute(0, 3, 1, 2) / 255  # stored NHWC, so this is channels-last already
+        if self._standardise is not None:
+            images = self._standardise(images)
+        tasks = None if self._task_of_class is None else self.tasks(rows)
+        return Batch(images, self._device_labels.index_select(0, index), rows, tasks)
+
+    def tasks(self, rows: Rows) -> Rows:
+        if self._task_of_class is None:
+            raise UndeclaredError("buffer.tasks")
+        return self._task_of_class[self.labels[rows]]
+
+    def prefetch(self, rows: Rows) -> None:
+        """Has the system read `rows` of a memory map ahead, since a shuffled stream defeats its read-ahead."""
+        images = self._host_images
+        copied = self._device_images is not None and self.device.type != "cpu"
+        if copied or not isinstance(images, np.memmap) or not hasattr(os, "posix_fadvise"):
+            return
+        file = os.open(str(images.filename), os.O_RDONLY)
+        try:
+            stride = images.strides[0]
+            for row in rows.tolist():
+                os.posix_fadvise(file, images.offset + row * stride, stride, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(file)

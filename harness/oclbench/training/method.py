@@ -1,0 +1,137 @@
+"""What a method is: typed options and a training step, with an optional predictor and end-of-task hook."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar, get_type_hints
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from oclbench.base.settings import Options, Settings
+from oclbench.base.specs import RunSpec
+from oclbench.networks import Network
+from oclbench.training.augmentation import Augmentation
+from oclbench.training.batch import Batch, UndeclaredError
+from oclbench.training.buffer import Buffer
+from oclbench.training.device import upload
+from oclbench.training.randomness import generator
+from oclbench.training.stream import Rows
+from oclbench.training.traces import Tracer
+
+
+class Need(Enum):
+    """What a method may declare that it needs beyond the stream and the buffer."""
+
+    TASKS = "task identities"
+
+
+@dataclass
+class Context:
+    """What the core lends to a method, and keeps up to date."""
+
+    spec: RunSpec
+    device: torch.device
+    network: Network
+    buffer: Buffer
+    tracer: Tracer
+    task_classes: Tensor
+    task: int = 0
+    step_in_task: int = 0
+
+
+class Method(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    paper: ClassVar[str] = ""
+    revision: ClassVar[int] = 1  # raise it when the numerics change, so that old records are not reused
+    needs: ClassVar[frozenset[Need]] = frozenset()
+    replays: ClassVar[bool] = True  # false for a method that leaves the buffer empty
+    readings: ClassVar[tuple[str, ...]] = ()  # options that choose a reading of the paper; captions name them
+
+    options: Options  # annotate this with your own subclass
+
+    def __init__(self, context: Context) -> None:
+        spec = context.spec
+        self._context = context
+        self.options = spec.setup.options
+        self.settings: Settings = spec.setup.settings
+        self.classes = spec.setup.data.classes
+        self.device = context.device
+        self.network = context.network
+        self.buffer = context.buffer
+        self.optimiser = _optimiser(self.network.parameters(), self.settings, self.device)
+        self.augment = Augmentation(self.settings.augmentation, generator(spec.seed, "augmentation"))
+        self.random = generator(spec.seed, "method")
+        self.setup()
+
+    @classmethod
+    def options_class(cls) -> type[Options]:
+        declared: type[Options] = get_type_hints(cls)["options"]
+        return declared
+
+    # What a method writes.
+
+    def setup(self) -> None:  # noqa: B027
+        """Creates any state of the method's own, as attributes."""
+
+    @abstractmethod
+    def step(self, batch: Batch) -> Tensor:
+        """Learns from one stream batch and returns the loss. It must not read a value from the device."""
+
+    def end_task(self) -> None:  # noqa: B027
+        """Called after a task's last step, before evaluation, if the method needs task identities."""
+
+    def predictor(self) -> Callable[[Tensor], Tensor]:
+        """From images to class scores. Called in evaluation mode, with no gradients."""
+        return self.network
+
+    # What a method may use.
+
+    def descend(self, loss: Tensor) -> None:
+        """One step of the protocol's optimiser on `loss`."""
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        """Something that the host decided, on the device. Floats become the network's own type."""
+        values = upload(array.astype(np.float32) if array.dtype.kind == "f" else array, self.device)
+        return values.to(self.network.head.weight.dtype) if values.is_floating_point() else values
+
+    def trace(self, name: str, values: Tensor, at: Rows | None = None) -> None:
+        """Logs a scalar or a vector to the record. `at` places the entries, such as one for each task."""
+        self._context.tracer.add(name, values, at)
+
+    @property
+    def task(self) -> int:
+        """The task that the stream is in, from 0."""
+        return self._declared("self.task").task
+
+    @property
+    def step_in_task(self) -> int:
+        """The steps finished since the task began."""
+        return self._declared("self.step_in_task").step_in_task
+
+    @property
+    def task_classes(self) -> Tensor:
+        """Booleans, tasks × classes, on the device: which classes form each task."""
+        return self._declared("self.task_classes").task_classes
+
+    def _declared(self, what: str) -> Context:
+        if Need.TASKS not in self.needs:
+            raise UndeclaredError(what)
+        return self._context
+
+
+def _optimiser(
+    parameters: Iterable[nn.Parameter], settings: Settings, device: torch.device
+) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    shared["fused"] = device.type != "meta"  # which has no fused kernels
+    if settings.optimiser == "adam":
+        return torch.optim.Adam(parameters, **shared)
+    return torch.optim.SGD(parameters, momentum=settings.momentum, **shared)

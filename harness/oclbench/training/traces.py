@@ -1,0 +1,39 @@
+"""Short traces of a run. Values wait on the device, and are read between steps, a window at a time."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oclbench.base.records import Trace
+from oclbench.training.stream import Rows
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.traces: dict[str, Trace] = {}
+        self._waiting: dict[str, list[tuple[Tensor, Rows]]] = defaultdict(list)
+
+    def add(self, name: str, values: Tensor, at: Rows | None = None) -> None:
+        values = values.detach().reshape(-1).to(torch.float32, copy=True)
+        self._waiting[name].append((values, np.arange(len(values)) if at is None else at))
+
+    def flush(self, step: int) -> bool:
+        """Appends each trace's means since the last flush. False if one of them was not finite."""
+        finite = True
+        for name, waiting in self._waiting.items():
+            values = torch.cat([values for values, _ in waiting]).cpu().numpy()
+            positions = np.concatenate([at for _, at in waiting])
+            finite &= bool(np.isfinite(values).all())
+            totals, counts = np.bincount(positions, values), np.bincount(positions)
+            trace = self.traces.setdefault(name, Trace(steps=[], values=[]))
+            trace.steps.append(step)
+            trace.values.append(
+                [
+                    float(f"{total / count:.4g}") if count and np.isfinite(total) else None
+                    for total, count in zip(totals, counts, strict=True)
+                ]
+            )
+        self._waiting.clear()
+        return finite

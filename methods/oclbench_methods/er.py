@@ -1,0 +1,34 @@
+"""Experience replay: cross-entropy on the stream batch and on a draw from the buffer."""
+
+from typing import Literal
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from oclbench import Batch, Method, Options, option
+
+
+class EROptions(Options):
+    passes: Literal["joint", "separate"] = option(
+        "joint", "one mean over both batches, or a forward pass for each and the sum of two means"
+    )
+
+
+class ER(Method):
+    name = "er"
+    title = "ER"
+    paper = "Rolnick et al., NeurIPS 2019"
+    options: EROptions
+
+    def step(self, batch: Batch) -> Tensor:
+        replay = self.buffer.draw(self.settings.replay_batch)
+        if replay and self.options.passes == "separate":
+            loss = self._loss(batch) + self._loss(replay)
+        else:
+            loss = self._loss(replay + batch)
+        self.descend(loss)
+        self.buffer.add(batch)
+        return loss
+
+    def _loss(self, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.network(self.augment(batch.images)), batch.labels)

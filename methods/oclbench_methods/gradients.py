@@ -1,0 +1,44 @@
+"""Gradients as flat vectors, for methods that weigh or project them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from oclbench import Method
+
+
+class FlatGradients:
+    """Lays a method's parameters end to end, each in its own memory order, so no copy has to transpose."""
+
+    def __init__(self, method: Method) -> None:
+        self.parameters = list(method.network.parameters())
+        self._optimiser = method.optimiser
+        self._sizes = [parameter.numel() for parameter in self.parameters]
+
+    def zeros(self, *leading: int) -> Tensor:
+        return self.parameters[0].new_zeros(*leading, sum(self._sizes))
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of a flat vector, shaped and strided as the parameters; fused optimisers require both."""
+        chunks = zip(flat.split(self._sizes), self.parameters, strict=True)
+        return [chunk.as_strided(parameter.shape, parameter.stride()) for chunk, parameter in chunks]
+
+    def of(self, loss: Tensor, *, retain_graph: bool = False, out: Tensor | None = None) -> Tensor:
+        flat = self.zeros() if out is None else out
+        gradients = torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph)
+        torch._foreach_copy_(self.parts(flat), gradients)
+        return flat
+
+    def of_each(self, losses: Sequence[Tensor]) -> Tensor:
+        """One row for each loss, by one backward pass each. The losses may share a forward pass."""
+        rows = self.zeros(len(losses))
+        for row, loss in enumerate(losses):
+            self.of(loss, retain_graph=row < len(losses) - 1, out=rows[row])
+        return rows
+
+    def descend(self, flat: Tensor) -> None:
+        """One step of the protocol's optimiser, with `flat` as the gradient."""
+        for parameter, part in zip(self.parameters, self.parts(flat), strict=True):
+            parameter.grad = part
+        self._optimiser.step()

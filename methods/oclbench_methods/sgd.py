@@ -1,0 +1,18 @@
+"""Plain fine-tuning: the floor that shows what forgetting costs."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from oclbench import Batch, Method
+
+
+class SGD(Method):
+    name = "sgd"
+    title = "SGD"
+    paper = "the lower bound of Wu et al., ICML 2024"
+    replays = False
+
+    def step(self, batch: Batch) -> Tensor:
+        loss = F.cross_entropy(self.network(self.augment(batch.images)), batch.labels)
+        self.descend(loss)
+        return loss

@@ -1,0 +1,1 @@
+"""Tables and figures from records and manifests alone: no torch, method code or dataset."""

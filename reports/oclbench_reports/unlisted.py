@@ -1,0 +1,51 @@
+"""Tables for the records that no manifest places: those copied in alone, or left by an earlier revision."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from oclbench.base.manifests import Cell, Manifest
+from oclbench.base.records import Record
+from oclbench.base.tables import Columns, Row, Table
+
+
+def manifests_for(examples: Iterable[Record]) -> list[Manifest]:
+    """One table for each dataset and buffer size, given one record of each setup."""
+    scenarios: dict[tuple[str, int], list[Record]] = defaultdict(list)
+    for record in examples:
+        scenarios[record.dataset, record.buffer].append(record)
+    return [_manifest(*scenario, scenarios[scenario]) for scenario in sorted(scenarios)]
+
+
+def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
+    table = Table(
+        title="Runs outside any table",
+        caption="Each row names its network, and what sets it apart from other rows of its method.",
+        protocol="",
+        seeds=1,
+        metrics=["acc", "forgetting", "aaa", "fm"],
+        figures=["task-confusion"],
+        rows=[Row(method=record.method, label=[_label(record, records)]) for record in records],
+        columns=[Columns(dataset=dataset, buffers=[buffer])],
+    )
+    cells = [
+        Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup)
+        for row, record in enumerate(records)
+    ]
+    return Manifest(table_id=re.sub(r"[^\w-]", "-", f"other-{dataset}-m{buffer}"), table=table, cells=cells)
+
+
+def _label(record: Record, records: list[Record]) -> str:
+    rivals = [_facts(other) for other in records if other.method == record.method]
+    distinct = [
+        f"{key} = {str(value).lower()}"
+        for key, value in _facts(record).items()
+        if key == "network" or any(rival.get(key) != value for rival in rivals)
+    ]
+    return f"{record.method} ({', '.join(distinct)})"
+
+
+def _facts(record: Record) -> dict[str, Any]:
+    revisions = {f"{part} revision": number for part, number in record.revisions.items()}
+    return record.settings | record.options | revisions | {"data": record.data.fingerprint}
