@@ -1,7 +1,7 @@
 """The papers' networks, each a body and one linear head over all classes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +22,9 @@ class Network(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         """What the head sees."""
         images = images.contiguous(memory_format=torch.channels_last)
-        features: Tensor
-        if not self._bf16:
-            features = self.body(images)
-            return features
-        with torch.autocast(images.device.type, torch.bfloat16):
-            features = self.body(images)
-        return features.float()
+        with torch.autocast(images.device.type, torch.bfloat16) if self._bf16 else nullcontext():
+            features: Tensor = self.body(images)
+        return features.to(images.dtype)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(images))
@@ -137,4 +133,4 @@ def build_network(settings: Settings, size: int, classes: int) -> Network:
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return network.to(memory_format=torch.channels_last)

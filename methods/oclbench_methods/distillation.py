@@ -39,9 +39,7 @@ class Teacher:
             for logits in views
         )
         distillation = tau**2 * (first + second) / 2
-        return (
-            F.cross_entropy(views[0], batch.labels, reduction="none") + self.options.kd_weight * distillation
-        )
+        return F.cross_entropy(views[0], batch.labels, reduction="none") + self.options.kd_weight * distillation
 
     def update(self) -> None:
         move_towards(self.network, self.student, self.options.ema_rate)

@@ -3,10 +3,12 @@
 Each runs a fixed number of iterations on A's device and reads nothing back, so a step never stalls.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
-_NEWTON_ITERATIONS = 30
+_NEWTON_ITERATIONS = 20  # random problems of up to 20 tasks, with α from 1e-6 to 1e6, need at most 16
 _FRANK_WOLFE_ITERATIONS = 250
 
 
@@ -23,18 +25,17 @@ def alpha_fair_weights(gram: Tensor, alpha: float, ridge: float = 1e-4) -> Tenso
     matrix = gram.double()
     matrix = matrix + torch.diag(ridge * (matrix.diagonal() + ridge))
     log_weights = -alpha / (1 + alpha) * matrix.diagonal().log()  # the root for orthogonal gradients
+    bend = log_weights - alpha / (1 + alpha) * math.log(alpha)  # where the two arms below meet
     for _ in range(_NEWTON_ITERATIONS if len(gram) > 1 else 0):
         weights, targets = log_weights.exp(), (log_weights / -alpha).exp()
         scaled = matrix * weights
         jacobian = scaled + torch.diag(targets / alpha)
-        change = torch.linalg.solve_ex(
-            jacobian, targets - scaled.sum(1)
-        ).result  # Newton's step, relative to w
-        # A growing weight takes the step itself; a shrinking one follows from the step of its growing
-        # target. Both stay positive, so no line search is needed.
-        log_weights = log_weights + torch.where(
-            change > 0, change.log1p(), -alpha * (change / -alpha).log1p()
-        )
+        change = torch.linalg.solve_ex(jacobian, targets - scaled.sum(1)).result  # Newton's step, relative to w
+        # The step ends on the tangent of the curve (w, w^(−1/α)), and a weight returns to the curve by keeping
+        # either coordinate. Keeping w suits the curve's flat arm, and keeping the target its steep one.
+        keeping_weight = log_weights + change.clamp_min(-1).log1p()
+        keeping_target = log_weights - alpha * (change / -alpha).clamp_min(-1).log1p()
+        log_weights = bend.clamp(keeping_weight, keeping_target)
     return log_weights.exp().to(gram.dtype)
 
 

@@ -10,7 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm, Normalize
+from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -35,8 +35,8 @@ def _ticks(tasks: int) -> list[int]:
 
 def _draw_confusion(axes: Axes, records: list[Record]) -> ScalarMappable:
     shares = task_confusion(records)
-    tasks, colours = len(shares), ScalarMappable(Normalize(0, 1), "Blues")
-    axes.pcolormesh(*[np.arange(1, tasks + 1)] * 2, shares, norm=colours.norm, cmap=colours.cmap)
+    tasks = len(shares)
+    colours = axes.pcolormesh(*[np.arange(1, tasks + 1)] * 2, shares, vmin=0, vmax=1, cmap="Blues")
     axes.set(xticks=_ticks(tasks), yticks=_ticks(tasks), ylim=(tasks + 0.5, 0.5))
     if tasks <= _MOST_TASKS_LABELLED:
         for (row, column), share in np.ndenumerate(shares):
@@ -51,10 +51,8 @@ def _draw_accuracy(axes: Axes, records: list[Record]) -> ScalarMappable:
     colours = ScalarMappable(BoundaryNorm(np.arange(tasks + 1) + 0.5, 256), "viridis")
     for task in range(tasks):
         since = [row for row in rows if len(row) > task]
-        colour = colours.cmap(colours.norm(task + 1))
-        axes.plot(
-            [len(row) for row in since], [row[task] for row in since], "o-", color=colour, ms=3, clip_on=False
-        )
+        colour = colours.to_rgba(np.array([task + 1]))[0]
+        axes.plot([len(row) for row in since], [row[task] for row in since], "o-", color=colour, ms=3, clip_on=False)
     axes.set(xticks=_ticks(tasks), xlim=(0.7, tasks + 0.3), ylim=(0, 100))
     axes.spines[["top", "right"]].set_visible(False)
     return colours
@@ -78,12 +76,8 @@ def write_figures(gathered: Gathered, out: Path) -> list[Path]:
     """Each of the table's figures, for each dataset and buffer size that has results, as PDF and PNG."""
     manifest, table, paths = gathered.manifest, gathered.manifest.table, []
     for dataset, buffer in table.scenarios:
-        done = [
-            (table.row_name(row), gathered.cell(row, dataset, buffer).done) for row in range(len(table.rows))
-        ]
-        panels = [
-            (name, records) for name, records in done if records and all(r.task_confusion for r in records)
-        ]
+        done = [(table.row_name(row), gathered.cell(row, dataset, buffer).done) for row in range(len(table.rows))]
+        panels = [(name, records) for name, records in done if records and all(r.task_confusion for r in records)]
         title = " ".join([*gathered.marks, f"{gathered.dataset_title(dataset)}, M={buffer}"])
         for kind in table.figures if panels else []:
             path = out / f"{kind}-{manifest.name}-{re.sub(r'[^A-Za-z0-9_-]', '-', dataset)}-m{buffer}.pdf"
@@ -115,8 +109,6 @@ def _figure(kind: _Kind, title: str, panels: list[tuple[str, list[Record]]]) -> 
         axes.set_ylabel("" if number % across else kind.down)
     is_by_task = isinstance(colours.norm, BoundaryNorm)
     ticks = _ticks(len(panels[-1][1][0].accuracy[-1])) if is_by_task else None
-    figure.colorbar(
-        colours, ax=grid, label=kind.colour, ticks=ticks, aspect=20 * rows, pad=0.02
-    ).minorticks_off()
+    figure.colorbar(colours, ax=grid, label=kind.colour, ticks=ticks, aspect=20 * rows, pad=0.02).minorticks_off()
     figure.suptitle(heading, size=8)
     return figure

@@ -82,9 +82,7 @@ def _line(cells: list[str]) -> str:
 
 
 def _cell(entry: Entry) -> str:
-    marks = (f"({entry.short_count})" if entry.short_count else "") + (
-        r"\dagger" if entry.has_trouble else ""
-    )
+    marks = (f"({entry.short_count})" if entry.short_count else "") + (r"\dagger" if entry.has_trouble else "")
     above = f"^{{{marks}}}" if marks else ""
     if entry.summary is None:
         return escape(entry.placeholder) + (f"${above}$" if above else "")

@@ -52,7 +52,7 @@ def _selected(manifests: list[Manifest], tables: Sequence[str]) -> list[Manifest
     """A table's id selects its smoke runs and variations too."""
     if not tables or "all" in map(str.lower, tables):
         return manifests
-    selected = {}
+    selected: dict[str, Manifest] = {}
     for name in tables:
         matches = [manifest for manifest in manifests if name in (manifest.table_id, manifest.name)]
         matches = matches or [manifest for manifest in manifests if manifest.table_id == table_id(name)]

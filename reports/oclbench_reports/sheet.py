@@ -67,12 +67,8 @@ def make_sheet(gathered: Gathered) -> Sheet:
     ]
     varies = [len(set(level)) > 1 for level in zip(*headings, strict=True)]
     varies[-1] |= not any(varies)
-    shared = ", ".join(
-        text for text, differs in zip(headings[0], varies, strict=True) if text and not differs
-    )
-    column_labels = [
-        [text for text, differs in zip(path, varies, strict=True) if differs] for path in headings
-    ]
+    shared = ", ".join(text for text, differs in zip(headings[0], varies, strict=True) if text and not differs)
+    column_labels = [[text for text, differs in zip(path, varies, strict=True) if differs] for path in headings]
 
     title = f"{table.title} ({shared})." if shared else f"{table.title}."
     notes = _notes(gathered, [entry for row in entries for entry in row], seeds, hardware)
@@ -119,17 +115,13 @@ def _alone_on(record: Record) -> Hardware | None:
 
 def _timing_hardware(gathered: Gathered) -> Hardware | None:
     """Times compare only on one kind of device, each run having it to itself: the kind with most such runs."""
-    kinds = Counter(
-        filter(None, (_alone_on(record) for cell in gathered.cells.values() for record in cell.done))
-    )
+    kinds = Counter(filter(None, (_alone_on(record) for cell in gathered.cells.values() for record in cell.done)))
     return max(sorted(kinds), key=kinds.__getitem__, default=None)
 
 
 def _notes(gathered: Gathered, entries: list[Entry], seeds: int, hardware: Hardware | None) -> list[str]:
     table = gathered.manifest.table
-    notes = [
-        f"Mean over n = {seeds} seeds; ± is {_SPREADS[table.spread]}." if seeds > 1 else "One seed (n = 1)."
-    ]
+    notes = [f"Mean over n = {seeds} seeds; ± is {_SPREADS[table.spread]}." if seeds > 1 else "One seed (n = 1)."]
     if any(entry.short_count for entry in entries):
         notes.append("A superscript gives n where a cell has fewer seeds.")
     if any(entry.is_best for entry in entries):
@@ -144,9 +136,7 @@ def _notes(gathered: Gathered, entries: list[Entry], seeds: int, hardware: Hardw
     data_notes = {dataset: cell.done[0].data.note for (_, dataset, _), cell in filled.items()}
     notes += [f"{gathered.dataset_title(dataset)}: {note}." for dataset, note in data_notes.items() if note]
     if table.is_timed and hardware:
-        notes.append(
-            f"Times are of runs alone on {hardware[0]} (CPU threads: {hardware[1]}), without evaluation."
-        )
+        notes.append(f"Times are of runs alone on {hardware[0]} (CPU threads: {hardware[1]}), without evaluation.")
     elif table.is_timed and filled:
         notes.append("No run had its device to itself, so none is timed; run this table with --rerun.")
     return notes + _trouble_notes(gathered)

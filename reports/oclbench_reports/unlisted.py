@@ -29,10 +29,7 @@ def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
         rows=[Row(method=record.method, label=[_label(record, records)]) for record in records],
         columns=[Columns(dataset=dataset, buffers=[buffer])],
     )
-    cells = [
-        Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup)
-        for row, record in enumerate(records)
-    ]
+    cells = [Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup) for row, record in enumerate(records)]
     return Manifest(table_id=re.sub(r"[^\w-]", "-", f"other-{dataset}-m{buffer}"), table=table, cells=cells)
 
 

@@ -113,9 +113,7 @@ def read_stored(model: type[Stored], path: Path, newest_format: int) -> Stored:
     return validate(model, values, str(path))
 
 
-def read_all(
-    model: type[Stored], paths: Iterable[Path], newest_format: int
-) -> tuple[list[Stored], list[str]]:
+def read_all(model: type[Stored], paths: Iterable[Path], newest_format: int) -> tuple[list[Stored], list[str]]:
     """The files that open, and what is wrong with each of the others."""
     found, problems = [], []
     for path in sorted(paths):

@@ -25,9 +25,7 @@ def main(arguments: Namespace) -> int:
         _print_methods(console, items)
     else:
         headers = [key.replace("_", " ").capitalize() for key in items[0]]
-        print_table(
-            console, headers, (["" if value is None else value for value in item.values()] for item in items)
-        )
+        print_table(console, headers, (["" if value is None else value for value in item.values()] for item in items))
     return 0
 
 

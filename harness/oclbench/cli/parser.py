@@ -23,9 +23,7 @@ class _Parser(ArgumentParser):
 
     def _check_value(self, action: Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:
-            self.error(
-                f"unknown choice '{value}'.{_guess(value, action.choices)} Use {', '.join(action.choices)}."
-            )
+            self.error(f"unknown choice '{value}'.{_guess(value, action.choices)} Use {', '.join(action.choices)}.")
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
@@ -48,9 +46,7 @@ def _add_list(parser: Any, flag: str, metavar: str, text: str, parse: Callable[[
     """A flag that may be repeated, and takes values apart by spaces or commas."""
 
     class Extend(Action):
-        def __call__(
-            self, _: ArgumentParser, namespace: Namespace, given: Any, __: str | None = None
-        ) -> None:
+        def __call__(self, _: ArgumentParser, namespace: Namespace, given: Any, __: str | None = None) -> None:
             try:
                 parsed = [parse(part) for value in given for part in value.split(",") if part]
             except ArgumentTypeError as error:
@@ -61,9 +57,7 @@ def _add_list(parser: Any, flag: str, metavar: str, text: str, parse: Callable[[
 
 
 def _add_results(parser: Any) -> None:
-    parser.add_argument(
-        "--results", type=values.path, default="results", metavar="DIR", help="default: results"
-    )
+    parser.add_argument("--results", type=values.path, default="results", metavar="DIR", help="default: results")
 
 
 def _add_data(parser: Any, *, downloads: bool) -> None:
@@ -99,35 +93,23 @@ def _add_run(parser: ArgumentParser) -> None:
         help="change a setting: lr=0.1 for all methods, fairocl.alpha=0 for one",
     )
     what.add_argument("--precision", metavar="P", help="fp32 (default) or bf16")
-    what.add_argument(
-        "--smoke", action="store_true", help="the same rows on the embedded digits, with a tiny network"
-    )
+    what.add_argument("--smoke", action="store_true", help="the same rows on the embedded digits, with a tiny network")
     what.add_argument("--rerun", action="store_true", help="also redo finished runs, replacing their records")
-    what.add_argument(
-        "--dry-run", action="store_true", help="show every run's settings and the time; write nothing"
-    )
+    what.add_argument("--dry-run", action="store_true", help="show every run's settings and the time; write nothing")
     what.add_argument("--json", action="store_true", help="with --dry-run: print the plan as JSON")
 
     where = parser.add_argument_group("where")
-    where.add_argument(
-        "--device", default="auto", metavar="D", help="auto (default), cpu, cuda, or as in cuda:0,2"
-    )
+    where.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, or as in cuda:0,2")
     count = values.whole_number(1, 1024)
-    where.add_argument(
-        "--jobs", type=count, metavar="N", help="runs at once; default: one for each GPU, or CPU core"
-    )
-    where.add_argument(
-        "--threads", type=count, default=1, metavar="N", help="CPU threads for each run; default: 1"
-    )
+    where.add_argument("--jobs", type=count, metavar="N", help="runs at once; default: one for each GPU, or CPU core")
+    where.add_argument("--threads", type=count, default=1, metavar="N", help="CPU threads for each run; default: 1")
     _add_results(where)
     _add_data(where, downloads=True)
 
 
 def _add_report(parser: ArgumentParser) -> None:
     _add_list(parser, "--table", "ID", "only these tables; default: all that have been run")
-    parser.add_argument(
-        "--out", type=values.path, default="bench-report", metavar="DIR", help="default: bench-report"
-    )
+    parser.add_argument("--out", type=values.path, default="bench-report", metavar="DIR", help="default: bench-report")
     _add_results(parser)
 
 
@@ -146,9 +128,7 @@ def _add_prepare(parser: ArgumentParser) -> None:
         metavar="PATH",
         help="a folder, archive or .npz; default: download",
     )
-    parser.add_argument(
-        "--classes", metavar="LIST", help="for imagenet100: first (default), hou, or a file of ids"
-    )
+    parser.add_argument("--classes", metavar="LIST", help="for imagenet100: first (default), hou, or a file of ids")
     parser.add_argument(
         "--size",
         type=values.whole_number(1, 1024),
@@ -168,9 +148,7 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", nargs=0, action=_Version, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def add(
-        group: Any, name: str, module: str, text: str, add_flags: Callable[[ArgumentParser], None]
-    ) -> None:
+    def add(group: Any, name: str, module: str, text: str, add_flags: Callable[[ArgumentParser], None]) -> None:
         command = group.add_parser(name, help=text, description=text)
         command.set_defaults(module=module)
         add_flags(command)
@@ -178,8 +156,6 @@ def build_parser() -> ArgumentParser:
     add(commands, "run", "run", "run whatever a table still lacks", _add_run)
     add(commands, "report", "report", "turn records into LaTeX tables and figures", _add_report)
     add(commands, "list", "listing", "list methods, datasets or tables", _add_listing)
-    data = commands.add_parser("data", help="prepare datasets").add_subparsers(
-        metavar="ACTION", required=True
-    )
+    data = commands.add_parser("data", help="prepare datasets").add_subparsers(metavar="ACTION", required=True)
     add(data, "prepare", "prepare", "convert a dataset into the form that runs read", _add_prepare)
     return parser

@@ -15,9 +15,7 @@ _DAY = 86400
 
 
 class PlanView:
-    def __init__(
-        self, plan: Plan, missing: list[RunSpec], seconds: dict[str, float], slots: Sequence[Slot]
-    ) -> None:
+    def __init__(self, plan: Plan, missing: list[RunSpec], seconds: dict[str, float], slots: Sequence[Slot]) -> None:
         """`seconds` is the estimate for one run, by setup id; it is empty where there is none."""
         self.plan = plan
         self.missing = missing
@@ -67,13 +65,9 @@ class PlanView:
             self._print_datasets(console)
         for data in {entry.setup.data for entry in self.plan.entries}:
             if data.name == "tinyimagenet" and data.fingerprint and not data.listed_order:
-                console.print(
-                    "This copy of tinyimagenet has no wnids.txt, so its classes are numbered as sorted."
-                )
+                console.print("This copy of tinyimagenet has no wnids.txt, so its classes are numbered as sorted.")
         seconds = self.wall_seconds(self.missing)
-        console.print(
-            f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}."
-        )
+        console.print(f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}.")
         if seconds > _DAY:
             self._print_advice(console)
 
@@ -88,18 +82,14 @@ class PlanView:
             runs = [run for run in self.missing if run.setup.data.name == dataset]
             methods, buffers, seeds = (
                 ", ".join(map(str, dict.fromkeys(values)))
-                for values in zip(
-                    *((run.setup.method, run.setup.buffer, run.seed) for run in runs), strict=True
-                )
+                for values in zip(*((run.setup.method, run.setup.buffer, run.seed) for run in runs), strict=True)
             )
             console.print(f"  {dataset}: {methods}; buffer {buffers}; seeds {seeds}")
 
     def _print_settings(self, console: Console) -> None:
         """One line for each cell. What all of them share is said once."""
         settings = [entry.setup.settings.model_dump(mode="json") for entry in self.plan.entries]
-        shared = {
-            key: value for key, value in settings[0].items() if all(each[key] == value for each in settings)
-        }
+        shared = {key: value for key, value in settings[0].items() if all(each[key] == value for each in settings)}
         console.print(f"Every run: {_assignments(shared)}\n")
         headers = ["Method", "Dataset", "Buffer", "To run", "Each", "Settings"]
         print_table(console, headers, (self._row(entry, shared) for entry in self.plan.entries))
@@ -107,9 +97,7 @@ class PlanView:
 
     def _row(self, entry: Entry, shared: dict[str, Any]) -> list[object]:
         setup = entry.setup
-        own = setup.settings.model_dump(mode="json", exclude=set(shared)) | setup.options.model_dump(
-            mode="json"
-        )
+        own = setup.settings.model_dump(mode="json", exclude=set(shared)) | setup.options.model_dump(mode="json")
         each = duration(self.seconds[setup.id]) if setup.id in self.seconds else ""
         to_run = f"{self._to_run[setup.id]} of {len(entry.runs)}"
         return [entry.label, setup.data.name, setup.buffer, to_run, each, _assignments(own)]
@@ -117,9 +105,7 @@ class PlanView:
     def _print_advice(self, console: Console) -> None:
         setup = min((run.setup for run in self.missing), key=lambda setup: self.seconds[setup.id])
         narrow = f"--method {setup.method} --dataset {setup.data.name} --buffer {setup.buffer} --seeds 1"
-        console.print(
-            "This plan would take days on this machine. To narrow it, add for example:", style="bold"
-        )
+        console.print("This plan would take days on this machine. To narrow it, add for example:", style="bold")
         console.print(f"  {narrow}    one run, roughly {duration(self.seconds[setup.id])}")
         console.print("  --smoke    the same rows on the embedded digits, in minutes")
         console.print("Finished runs are kept, so you can stop at any time and go on later.")

@@ -15,9 +15,7 @@ def main(arguments: Namespace) -> int:
     if arguments.classes and (name != "imagenet100" or not arguments.origin):
         raise InputError("--classes chooses the classes of imagenet100, and goes with --from.")
     if arguments.size and name in KNOWN:
-        raise InputError(
-            f"{KNOWN[name].title} has a fixed size. To resize it, prepare it under another name."
-        )
+        raise InputError(f"{KNOWN[name].title} has a fixed size. To resize it, prepare it under another name.")
     if name in KNOWN and KNOWN[name].embedded:
         if arguments.origin:
             raise InputError(f"'{name}' is an embedded dataset. Choose another name for your own.")
@@ -27,9 +25,7 @@ def main(arguments: Namespace) -> int:
     else:
         origin = arguments.origin or locate(name, store, offline=arguments.offline)
         classes = arguments.classes or "first"
-        info = prepare(
-            name, origin, store, console, classes=classes, size=arguments.size, replace=arguments.replace
-        )
+        info = prepare(name, origin, store, console, classes=classes, size=arguments.size, replace=arguments.replace)
         console.print(f"Prepared in {store.folder(name)}: {describe(info)}")
     return 0
 

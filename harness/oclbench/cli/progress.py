@@ -52,9 +52,7 @@ class RunProgress:
                 self._running[run.id] = self._bars.add_task(self._names[run.id], total=1)
             self._shares[run.id] = share = max(share, self._shares.get(run.id, 0))
             self._bars.update(self._running[run.id], completed=share)
-            done = sum(self._sizes[name] * share for name, share in self._shares.items()) / sum(
-                self._sizes.values()
-            )
+            done = sum(self._sizes[name] * share for name, share in self._shares.items()) / sum(self._sizes.values())
             now = time.monotonic()
             left = f", roughly {duration((now - self._started) * (1 - done) / done)} left" if done else ""
             self._bars.update(self._overall, completed=done, description=f"All runs{left}")

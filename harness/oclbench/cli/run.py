@@ -36,9 +36,7 @@ def main(arguments: Namespace) -> int:
 
     if not arguments.dry_run:
         if unavailable:
-            raise InputError(
-                "\n".join([*unavailable, "Or leave these out, naming the others with --dataset."])
-            )
+            raise InputError("\n".join([*unavailable, "Or leave these out, naming the others with --dataset."]))
         require_writable(results, "--results")
         for name, origin in origins.items():
             prepare(name, origin, store, console)
@@ -97,9 +95,7 @@ def _missing(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:
     return [run for run in plan.runs if run.id not in records or records[run.id].status == "failed"]
 
 
-def _locate_data(
-    runs: list[RunSpec], store: Store, offline: bool
-) -> tuple[dict[str, Path | Download], list[str]]:
+def _locate_data(runs: list[RunSpec], store: Store, offline: bool) -> tuple[dict[str, Path | Download], list[str]]:
     """Where each unprepared dataset can be had, and what to supply for those that cannot."""
     origins, unavailable = {}, []
     for name in dict.fromkeys(run.setup.data.name for run in runs):

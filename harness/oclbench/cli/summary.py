@@ -20,9 +20,7 @@ def print_summary(console: Console, plan: Plan, records: Mapping[str, Record], r
         ended = [records[run.id] for run in entry.runs]
         done = [record for record in ended if record.status == "done"]
         cells = [_mean_and_deviation(done, name) for name in plan.metrics]
-        rows.append(
-            [entry.label, entry.setup.data.name, entry.setup.buffer, f"{len(done)} of {len(ended)}", *cells]
-        )
+        rows.append([entry.label, entry.setup.data.name, entry.setup.buffer, f"{len(done)} of {len(ended)}", *cells])
         troubles += [_trouble(entry.label, record, results) for record in ended if record.status != "done"]
     console.print("\nMean ± standard deviation over seeds:")
     print_table(

@@ -25,9 +25,7 @@ def seeds(text: str) -> list[int]:
     if text.strip().isdecimal():
         spans = [range(int(text))]
     else:
-        matches = [
-            re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip()) for part in text.split(",") if part.strip()
-        ]
+        matches = [re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip()) for part in text.split(",") if part.strip()]
         if not all(matches):
             raise ArgumentTypeError(f"cannot read '{text}': {hint}")
         spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]

@@ -27,15 +27,11 @@ def convert(name: str, source: Source, resize_to: int | None, folder: Path, cons
     for split, samples in splits.items():
         counts = Counter(label for label, _ in samples)
         if empty := [name for label, name in enumerate(source.class_names) if not counts[label]]:
-            raise InputError(
-                f"No {split} images for: {', '.join(empty[:10])}. Add some, or remove the class."
-            )
+            raise InputError(f"No {split} images for: {', '.join(empty[:10])}. Add some, or remove the class.")
     size = resize_to or len(decode(source.train[0][1]))
     needed = 3 * size**2 * (len(source.train) + len(source.test))
     if needed > shutil.disk_usage(folder).free:
-        raise InputError(
-            f"{name} needs {needed / 1e9:.1f} GB, more than is free. Choose another --data folder."
-        )
+        raise InputError(f"{name} needs {needed / 1e9:.1f} GB, more than is free. Choose another --data folder.")
 
     digests = {}
     for split, samples in splits.items():
@@ -43,8 +39,7 @@ def convert(name: str, source: Source, resize_to: int | None, folder: Path, cons
         images = np.lib.format.open_memmap(folder / f"{split}_images.npy", "w+", np.uint8, shape)
         starts = range(0, len(samples), _CHUNK)
         chunks = Parallel(n_jobs=-1, backend="threading", return_as="generator")(
-            delayed(_decode_into)(images[start:], samples[start : start + _CHUNK], resize_to)
-            for start in starts
+            delayed(_decode_into)(images[start:], samples[start : start + _CHUNK], resize_to) for start in starts
         )
         for _ in track(chunks, f"Decoding {name} {split}", total=len(starts), console=console):
             pass

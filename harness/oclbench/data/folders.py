@@ -17,9 +17,7 @@ ClassChooser = Callable[[list[str]], list[str]]
 
 def subfolders(folder: Path) -> list[Path]:
     """Without those that operating systems and editors leave behind."""
-    return sorted(
-        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
-    )
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
 
 
 def is_image(path: Path) -> bool:

@@ -52,7 +52,5 @@ def _unpack(archive: Path, scratch: Path) -> Path:
     except tarfile.FilterError as error:
         raise InputError(f"Refusing to unpack {archive}: {error}.") from None
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error):
-        raise InputError(
-            f"{archive} is not a whole zip or tar archive. Fetch it again. {_EXPECTED}"
-        ) from None
+        raise InputError(f"{archive} is not a whole zip or tar archive. Fetch it again. {_EXPECTED}") from None
     return scratch

@@ -76,9 +76,7 @@ def prepare(
         if store.is_ready(name) and not replace:
             if store.info(name) == description.info:
                 return description.info
-            raise InputError(
-                f"{name} is already prepared, from other images. Pass --replace, or another name."
-            )
+            raise InputError(f"{name} is already prepared, from other images. Pass --replace, or another name.")
         write_json(draft / DESCRIPTION, description.model_dump(mode="json"))
         shutil.rmtree(target, ignore_errors=True)
         draft.rename(target)
@@ -114,9 +112,7 @@ def _check_content(found: DatasetInfo, path: Path) -> None:
         return
     title, official = KNOWN[found.name].title, KNOWN[found.name].info
     if found.size != official.size:
-        raise InputError(
-            f"{path} is not {title}: its images are not {official.size} pixels wide. {_OWN_NAME}"
-        )
+        raise InputError(f"{path} is not {title}: its images are not {official.size} pixels wide. {_OWN_NAME}")
     download = KNOWN[found.name].download
     is_official_archive = download is not None and path.is_file() and md5_of(path) == download.md5
     if not is_official_archive and official.fingerprint not in (None, found.fingerprint):

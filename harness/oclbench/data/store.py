@@ -58,9 +58,7 @@ class Store:
         name = dataset_name(name)
         description = self.folder(name) / DESCRIPTION
         if description.is_file():
-            return read_stored(Description, description, DATASET_FORMAT).info.model_copy(
-                update={"name": name}
-            )
+            return read_stored(Description, description, DATASET_FORMAT).info.model_copy(update={"name": name})
         if name in KNOWN:
             return KNOWN[name].info
         error = unknown("dataset", name, self.names())

@@ -45,9 +45,7 @@ class LocalScheduler:
             worker.stop()
             return {}
 
-    def run(
-        self, specs: Sequence[RunSpec], store: Store, results: Path, on_progress: OnProgress
-    ) -> Iterator[Record]:
+    def run(self, specs: Sequence[RunSpec], store: Store, results: Path, on_progress: OnProgress) -> Iterator[Record]:
         """Yields each run's record as it ends."""
         workers = self.workers[: len(specs)]
         free: SimpleQueue[Worker] = SimpleQueue()
@@ -64,9 +62,7 @@ class LocalScheduler:
                 free.put(worker)
 
         with TemporaryDirectory(prefix="oclbench-", ignore_cleanup_errors=True) as scratch:
-            parallel = Parallel(
-                len(workers), backend="threading", return_as="generator_unordered", batch_size=1
-            )
+            parallel = Parallel(len(workers), backend="threading", return_as="generator_unordered", batch_size=1)
             try:
                 yield from filter(None, parallel(delayed(run_one)(spec, Path(scratch)) for spec in specs))
             except BaseException:

@@ -16,7 +16,7 @@ def keys_of(method: type[Method]) -> list[str]:
 def canonical(values: Mapping[str, Any], methods: Iterable[type[Method]]) -> dict[str, Any]:
     """`values` under their exact names, once each is known to mean one thing to some of `methods`."""
     methods = list(dict.fromkeys(methods))
-    named = {}
+    named: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):  # how TOML reads a dotted key
             named |= canonical({f"{key}.{inner}": value[inner] for inner in value}, methods)

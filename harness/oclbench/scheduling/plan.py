@@ -105,9 +105,7 @@ def _label(grid: Grid, place: Place) -> str:
 
 def _tables(request: Request) -> dict[str, Table]:
     if request.protocol is None:
-        names = [
-            each for name in request.tables for each in (table_ids() if name.lower() == "all" else [name])
-        ]
+        names = [each for name in request.tables for each in (table_ids() if name.lower() == "all" else [name])]
         return {table_id(name): with_exact_names(load_table(name)) for name in names}
     name = protocol_name(request.protocol)
     protocol = load_protocol(name)
@@ -171,9 +169,7 @@ def _effective_overrides(request: Request, chosen: list[tuple[Grid, Place]]) -> 
     overrides = canonical(request.overrides, [find_method(row.method) for row in rows])
     for key, value in overrides.items():
         reached = ((for_method({key: value}, find_method(row.method)), row) for row in rows)
-        if not any(
-            values.keys() - for_method(row.set, find_method(row.method)).keys() for values, row in reached
-        ):
+        if not any(values.keys() - for_method(row.set, find_method(row.method)).keys() for values, row in reached):
             raise InputError(f"The table's rows fix '{key}' themselves. To vary it, use --protocol.")
     for grid, place in chosen:
         try:

@@ -13,9 +13,7 @@ from oclbench.networks import last_map_size
 from oclbench.training.method import Method
 
 
-def resolve(
-    protocol: str, method: type[Method], data: DatasetInfo, buffer: int, overrides: Mapping[str, Any]
-) -> Setup:
+def resolve(protocol: str, method: type[Method], data: DatasetInfo, buffer: int, overrides: Mapping[str, Any]) -> Setup:
     values: dict[str, Any] = {"tasks": KNOWN[data.name].tasks} if data.name in KNOWN else {}
     values |= load_protocol(protocol).values(method.name, data.name, buffer) | dict(overrides)
     if data.fingerprint and not data.listed_order and values.get("class_numbering") == "listed":

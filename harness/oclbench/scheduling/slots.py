@@ -22,9 +22,7 @@ class Slot:
     @property
     def environment(self) -> dict[str, str]:
         """What must be set before a worker's interpreter starts."""
-        pools = dict.fromkeys(
-            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads)
-        )
+        pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads))
         defaults = {
             "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older cuBLAS is not repeatable without it
             # glibc would otherwise hand each large activation back to the system, and fault it in again.
@@ -60,9 +58,7 @@ def _chosen_gpus(device: str) -> list[str]:
         return []
     gpus = visible_gpus()
     if device != "auto" and not gpus:
-        raise InputError(
-            "PyTorch sees no CUDA device. Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
-        )
+        raise InputError("PyTorch sees no CUDA device. Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu.")
     indices = [int(index) for index in re.findall(r"\d+", device)]
     if any(index >= len(gpus) for index in indices):
         raise InputError(f"There is no {device}: the visible GPUs are numbered 0 to {len(gpus) - 1}.")

@@ -15,6 +15,7 @@ Floats = NDArray[np.float64]
 
 _PADDING = 4
 _CROP_TRIES = 10
+_JITTER_CHANCE, _GREY_CHANCE = 0.8, 0.2
 _HUE = 3  # 0 to 2 are brightness, saturation and contrast, as the columns of `blend`
 
 
@@ -32,7 +33,7 @@ class Augmentation:
             return resample(images, upload(windows.astype(np.float32), images.device))
 
         drawn = [draw_crops(self._random, count, size), *draw_jitter(self._random, count)]
-        drawn.append(self._random.random((count, 2)) < (0.8, 0.2))
+        drawn.append((self._random.random((count, 2)) < (_JITTER_CHANCE, _GREY_CHANCE)).astype(np.float64))
         packed = upload(np.hstack(drawn, dtype=np.float32), images.device)
         crops, before_hue, turns, after_hue, chances = packed.split([part.shape[1] for part in drawn], dim=1)
         is_jittered, is_grey = chances.bool()[:, :, None, None].split(1, dim=1)
@@ -61,7 +62,7 @@ def draw_crops(random: np.random.Generator, count: int, size: int) -> Floats:
     areas = random.uniform(0.2, 1, (count, _CROP_TRIES)) * size**2
     aspects = np.exp(random.uniform(np.log(3 / 4), np.log(4 / 3), (count, _CROP_TRIES)))
     tries = np.sqrt(np.stack([areas * aspects, areas / aspects], axis=2)).round().astype(np.int64)
-    fits = ((tries > 0) & (tries < size)).all(axis=2)
+    fits = (tries.min(axis=2) > 0) & (tries.max(axis=2) < size)
     first_fit = tries[np.arange(count), fits.argmax(axis=1)]
     sides = np.where(fits.any(axis=1, keepdims=True), first_fit, (size, round(size * 3 / 4)))
     return _windows(random, random.integers(0, size - sides + 1), sides)

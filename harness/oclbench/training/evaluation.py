@@ -31,9 +31,7 @@ def evaluate(method: Method, test: Feed, task_of_class: Rows, tasks_seen: int, i
     rows = np.flatnonzero(task_of_class[test.labels] < tasks_seen)
     size = max(32, _PIXELS_PER_BATCH // image_size**2)
     with _predictor(method) as predict:
-        scores = torch.cat(
-            [predict(test.batch(rows[at : at + size]).images) for at in range(0, len(rows), size)]
-        )
+        scores = torch.cat([predict(test.batch(rows[at : at + size]).images) for at in range(0, len(rows), size)])
     if scores.isnan().any() or not scores.amax(1).isfinite().all():
         raise DivergedError(f"the predictions after task {tasks_seen} are not finite")
     return tally(test.labels[rows], scores.argmax(1).cpu().numpy(), task_of_class, tasks_seen)
@@ -44,9 +42,7 @@ def tally(labels: Rows, predicted: Rows, task_of_class: Rows, tasks_seen: int) -
     np.add.at(confusion, (task_of_class[labels], task_of_class[predicted]), 1)
     hits = labels[labels == predicted]
     accuracy = 100 * np.bincount(task_of_class[hits], minlength=tasks_seen) / confusion.sum(axis=1)
-    return Evaluation(
-        accuracy.tolist(), confusion.tolist(), np.bincount(hits, minlength=len(task_of_class)).tolist()
-    )
+    return Evaluation(accuracy.tolist(), confusion.tolist(), np.bincount(hits, minlength=len(task_of_class)).tolist())
 
 
 @contextmanager

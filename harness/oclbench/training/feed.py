@@ -17,9 +17,7 @@ from oclbench.training.stream import Rows
 class Feed:
     """A split as one uint8 tensor on the device, or left in its memory map where it is too large."""
 
-    def __init__(
-        self, split: Split, settings: Settings, device: torch.device, task_of_class: Rows | None
-    ) -> None:
+    def __init__(self, split: Split, settings: Settings, device: torch.device, task_of_class: Rows | None) -> None:
         self.labels = split.labels
         self.device = device
         self._host_images = split.images

@@ -29,7 +29,7 @@ class GuardError(Exception):
 
 @contextmanager
 def device_guard() -> Iterator[None]:
-    with _HostDataGuard(), _OperatorGuard():
+    with _HostDataGuard(), _OperatorGuard():  # type: ignore[no-untyped-call]
         yield
 
 
@@ -67,19 +67,13 @@ def _check_copy(name: str, args: Any, kwargs: dict[str, Any]) -> None:
 class _HostDataGuard(TorchFunctionMode):
     """Catches host data that reaches the device without passing the dispatcher."""
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in ("__getitem__", "__setitem__") and args[0].device.type != "cpu":
             parts = args[1] if isinstance(args[1], tuple) else (args[1],)
             if any(hasattr(part, "__len__") and not isinstance(part, Tensor) for part in parts):
                 raise GuardError("indexing by a list or a host array waits for the device; use `upload`")
         result = func(*args, **(kwargs or {}))
-        if (
-            name in ("tensor", "as_tensor", "new_tensor")
-            and result.device.type != "cpu"
-            and result is not args[0]
-        ):
+        if name in ("tensor", "as_tensor", "new_tensor") and result.device.type != "cpu" and result is not args[0]:
             raise GuardError(f"{name} makes a blocking copy to the device; use `upload`")
         return result

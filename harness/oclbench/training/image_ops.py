@@ -20,7 +20,7 @@ def resample(images: Tensor, windows: Tensor) -> Tensor:
 
 
 def grey(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 

@@ -25,9 +25,7 @@ class Learner:
         self.meter = Meter()
         self.tracer = Tracer()
         self._knows_tasks = Need.TASKS in method.needs
-        self.feed = Feed(
-            dataset.train, settings, device, self.stream.task_of_class if self._knows_tasks else None
-        )
+        self.feed = Feed(dataset.train, settings, device, self.stream.task_of_class if self._knows_tasks else None)
         task_classes = torch.from_numpy(self.stream.task_of_class == np.arange(settings.tasks)[:, None])
         buffer = Buffer(spec.setup.buffer, self.feed, spec.seed, settings.batch_size)
         with seeded_torch(spec.seed, "network", device):

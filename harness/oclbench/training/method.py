@@ -127,9 +127,7 @@ class Method(ABC):
         return self._context
 
 
-def _optimiser(
-    parameters: Iterable[nn.Parameter], settings: Settings, device: torch.device
-) -> torch.optim.Optimizer:
+def _optimiser(parameters: Iterable[nn.Parameter], settings: Settings, device: torch.device) -> torch.optim.Optimizer:
     shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     shared["fused"] = device.type != "meta"  # which has no fused kernels
     if settings.optimiser == "adam":

@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from oclbench.base.errors import InputError
+from oclbench.base.metrics import aaa, acc, acc_after, fm, forgetting, metric
+from oclbench.base.statistics import summarise
+
+# Task 1 peaks at once and falls; task 2 is at its best at the end.
+MATRIX = [[90], [60, 70], [30, 80, 100]]
+
+percents = st.floats(0, 100)
+matrices = st.integers(2, 6).flatmap(
+    lambda tasks: st.tuples(*(st.lists(percents, min_size=row, max_size=row) for row in range(1, tasks + 1)))
+)
+
+
+def test_metrics_by_hand():
+    assert acc(MATRIX) == 70
+    assert aaa(MATRIX) == (90 + 65 + 70) / 3
+    assert forgetting(MATRIX) == ((90 - 30) + (70 - 80)) / 2
+    assert fm(MATRIX) == ((30 - 90) + 0 + 0) / 3
+    assert acc_after(MATRIX, 2, past_only=False) == 65
+    assert acc_after(MATRIX, 3, past_only=True) == 55
+
+
+def test_what_a_matrix_cannot_give_is_none():
+    last_row_alone = [[30, 80, 100]]
+    assert acc(last_row_alone) == 70
+    assert aaa(last_row_alone) is fm(last_row_alone) is forgetting(last_row_alone) is None
+    assert acc_after(MATRIX, 4, past_only=False) is acc_after(MATRIX, 1, past_only=True) is None
+
+
+@given(matrices)
+def test_fm_is_never_positive_and_bounds_forgetting(matrix):
+    tasks = len(matrix)
+    assert fm(matrix) <= 0
+    assert forgetting(matrix) <= -fm(matrix) * tasks / (tasks - 1) + 1e-9
+
+
+def test_spreads_match_scipy():
+    values = [41.6, 41.4, 39.0, 44.2, 40.1]
+    low, high = stats.t.interval(0.95, 4, scale=stats.sem(values))
+    assert summarise(values, "std").spread == pytest.approx(stats.tstd(values))
+    assert summarise(values, "ci95").spread == pytest.approx((high - low) / 2)
+    assert summarise([3.0], "ci95").spread is None
+
+
+def test_a_misspelt_metric_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'forgetting'"):
+        metric("forgeting")

@@ -1,0 +1,161 @@
+import dataclasses
+import functools
+import hashlib
+import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oclbench.data.canonical import canonicalise, fingerprint
+from oclbench.data.catalogue import KNOWN
+from oclbench.data.imagenet import choose_imagenet100
+from support import STORE, noise, saved_records, write_class_folders
+
+SPLITS = {"train": (noise(40, 16), np.arange(40) % 10), "test": (noise(10, 16, seed=1), np.arange(10))}
+ARCHIVE = "cifar-10-python.tar.gz"
+
+
+def write_copy(root, suffix="png"):
+    for split, (images, labels) in SPLITS.items():
+        write_class_folders(Path(root, split), images, labels, suffix=suffix)
+    return root
+
+
+@pytest.fixture
+def small_cifar(monkeypatch):
+    """Makes fifty images the official CIFAR-10, and packs them as its archive in `site`."""
+    shutil.make_archive(f"site/{ARCHIVE.removesuffix('.tar.gz')}", "gztar", write_copy("official"))
+    official = fingerprint(*(canonicalise(images.copy(), labels.copy()) for images, labels in SPLITS.values()))
+    known = KNOWN["cifar10"]
+    info = known.info.model_copy(update={"size": 16, "train_images": 40, "test_images": 10, "fingerprint": official})
+    download = dataclasses.replace(known.download, md5=hashlib.md5(Path("site", ARCHIVE).read_bytes()).hexdigest())
+    monkeypatch.setitem(KNOWN, "cifar10", dataclasses.replace(known, info=info, download=download))
+
+
+@pytest.fixture
+def server(small_cifar, monkeypatch):
+    class Handler(SimpleHTTPRequestHandler):
+        requests, cut_off = [], False
+
+        def copyfile(self, source, target):
+            target.write(source.read(1000 if self.cut_off else -1))
+
+        def log_message(self, *_):
+            self.requests.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=Path("site").resolve())) as local:
+        threading.Thread(target=local.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OCLBENCH_MIRROR", f"http://127.0.0.1:{local.server_port}/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("OCLBENCH_OFFLINE", "0")
+        yield Handler
+        local.shutdown()
+
+
+def test_run_downloads_what_is_missing_once(bench, server):
+    command = ["run", "--protocol", "demo", "--method", "er", "--dataset", "CIFAR-10", "--buffer", 5, "--seeds", 1]
+    status, printed = bench(*command)
+    assert (status, "Downloading" in printed) == (0, True)
+    assert saved_records()[0]["data"]["fingerprint"] == KNOWN["cifar10"].info.fingerprint
+    assert "Already prepared" in bench("data", "prepare", "cifar10")[1]
+    assert server.requests == [f"/{ARCHIVE}"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("corrupt", "MD5 checksum"), ("absent", "404"), ("cut", "cut off after 1,000")]
+)
+def test_a_bad_download_is_named_and_leaves_nothing(bench, server, fault, cause):
+    if fault == "corrupt":
+        Path("site", ARCHIVE).write_text("<html>Please sign in</html>")
+    elif fault == "absent":
+        Path("site", ARCHIVE).unlink()
+    server.cut_off = fault == "cut"
+    status, printed = bench("data", "prepare", "cifar10")
+    assert (status, cause in printed) == (2, True)
+    assert not STORE.is_ready("cifar10")
+    assert not list(Path("data/downloads").iterdir())
+
+
+def test_offline_says_what_to_supply_and_asks_no_server(bench, server):
+    status, printed = bench("run", "--table", 1, "--method", "er", "--offline")
+    assert (status, server.requests) == (2, [])
+    assert f"bench data prepare cifar10 --from {ARCHIVE}" in printed
+    assert "bench data prepare imagenet100 --from FOLDER" in printed
+    assert not Path("results").exists()
+
+
+def test_an_archive_in_the_data_folder_is_found_offline(bench, small_cifar):
+    shutil.copytree("site", "data")
+    assert bench("data", "prepare", "cifar10")[0] == 0
+    assert STORE.info("cifar10") == KNOWN["cifar10"].info
+
+
+def test_only_official_content_is_called_cifar10(bench, small_cifar):
+    status, printed = bench("data", "prepare", "cifar10", "--from", write_copy("lossy", "jpg"))
+    assert (status, "as in a JPEG copy" in printed) == (2, True)
+    Path(write_copy("subset"), "train/3/13.png").unlink()
+    status, printed = bench("data", "prepare", "cifar10", "--from", "subset")
+    assert (status, "39 training images, not 40" in printed) == (2, True)
+    assert not STORE.is_ready("cifar10")
+    assert bench("data", "prepare", "cifar10-jpeg", "--from", "lossy")[0] == 0
+    assert bench("data", "prepare", "cifar10", "--from", "official")[0] == 0
+
+
+def test_other_images_never_replace_a_dataset_unasked(bench):
+    bench("data", "prepare", "mine", "--from", write_copy("first"))
+    first = STORE.info("mine")
+    assert bench("data", "prepare", "mine", "--from", "first")[0] == 0
+    assert bench("data", "prepare", "mine", "--from", write_copy("second", "jpg"))[0] == 2
+    assert STORE.info("mine") == first
+    assert bench("data", "prepare", "mine", "--from", "second", "--replace")[0] == 0
+    assert STORE.info("mine").fingerprint != first.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda root: (root / "train/3/13.png").write_text("not an image"), "13.png"),
+        (lambda root: Image.new("RGB", (9, 7)).save(root / "train/3/13.png"), "--size"),
+        (lambda root: shutil.rmtree(root / "test/4"), "No test images for: 4"),
+        (lambda root: shutil.copytree(root / "test/4", root / "test/extra"), "lacks: extra"),
+        (lambda root: shutil.rmtree(root), "does not exist"),
+    ],
+)
+def test_a_faulty_folder_is_named(bench, damage, message):
+    damage(Path(write_copy("source")))
+    status, printed = bench("data", "prepare", "mine", "--from", "source")
+    assert (status, message in printed) == (2, True), printed
+    assert not STORE.is_ready("mine")
+
+
+def test_damaged_arrays_are_refused_before_any_run(bench):
+    bench("data", "prepare", "mine", "--from", write_copy("source"))
+    arrays = STORE.folder("mine") / "train_images.npy"
+    arrays.write_bytes(arrays.read_bytes()[:500])
+    status, printed = bench("run", "--protocol", "demo", "--method", "sgd", "--dataset", "mine")
+    assert (status, "--replace" in printed, saved_records()) == (2, True, [])
+
+
+def test_imagenet100_takes_the_first_classes_or_a_list_and_squashes_each_image(bench):
+    names = [f"n{number:08}" for number in range(102)]
+    for split in ("train", "val"):
+        for number, name in enumerate(names):
+            Path("imagenet", split, name).mkdir(parents=True)
+            image = Image.new("RGB", (12, 6), (number,) * 3).convert("CMYK" if number % 2 else "RGB")
+            image.save(f"imagenet/{split}/{name}/0.JPEG", "TIFF")
+    Path("list.txt").write_text("\r\n".join(reversed(names[2:])))
+    for flags, first in (([], 0), (["--classes", "list.txt", "--replace"], 2)):
+        assert bench("data", "prepare", "ImageNet-100", "--from", "imagenet", *flags)[0] == 0
+        images = STORE.load("imagenet100").train.images
+        assert images.shape == (100, 224, 224, 3)
+        assert images[:, 100, 100, 0].tolist() == list(range(first, first + 100))
+    assert "all 1000 classes" in bench("data", "prepare", "imagenet100", "--from", "imagenet", "--classes", "hou")[1]
+
+
+def test_hous_list_shares_nine_classes_with_the_first_hundred():
+    names = [f"n{number:08}" for number in range(1000)]
+    assert len(set(choose_imagenet100(names, "hou")) & set(choose_imagenet100(names, "first"))) == 9

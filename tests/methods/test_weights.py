@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize
+
+from oclbench_methods import alpha_fair_weights, min_norm_weights
+
+ALPHAS = [0.01, 0.1, 0.5, 1, 1.5, 2, 5, 20, 100]
+
+
+@st.composite
+def gradients(draw, most=19):
+    """Rows of unequal length, which share a direction, with it or against it, to any degree."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    count = draw(st.integers(1, most))
+    signs = random.choice(draw(st.sampled_from([(1,), (1, -1)])), (count, 1))
+    rows = random.normal(size=(count, 40)) + draw(st.sampled_from([0, 1, 5])) * signs * random.normal(size=40)
+    return torch.tensor(rows * 10 ** random.uniform(-1.5, 0.5, (count, 1)))
+
+
+@given(gradients(most=6), st.sampled_from([0.5, 1, 1.5, 2]))
+def test_alpha_fair_matches_scipys_least_squares(rows, alpha):
+    gram = (rows @ rows.T).numpy()
+    start, tight = np.full(len(gram), 1 / len(gram)), dict.fromkeys(["xtol", "ftol", "gtol"], 1e-14)
+    found = optimize.least_squares(lambda w: gram @ w - w ** (-1 / alpha), start, bounds=(0, np.inf), **tight)
+    assert found.cost < 1e-16
+    assert alpha_fair_weights(torch.tensor(gram), alpha, ridge=0).numpy() == pytest.approx(found.x, rel=1e-6)
+    assert alpha_fair_weights(torch.tensor(gram), alpha).numpy() == pytest.approx(found.x, rel=1e-2)
+
+
+@settings(max_examples=300)
+@given(gradients(), st.sampled_from(ALPHAS))
+def test_alpha_fair_solves_its_equation_for_any_alpha(rows, alpha):
+    gram = rows @ rows.T
+    weights = alpha_fair_weights(gram, alpha, ridge=0)
+    residual = gram @ weights - weights ** (-1 / alpha)
+    assert (residual.abs() <= 1e-7 * (gram.abs() @ weights))[weights > 1e-300].all()
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.parametrize("norms", [[3.0], [0.1, 1, 12]])
+def test_orthogonal_gradients_have_the_closed_form(norms, alpha):
+    norms = torch.tensor(norms)
+    expected = norms ** (-2 * alpha / (1 + alpha))
+    torch.testing.assert_close(alpha_fair_weights(norms.square().diag(), alpha), expected, rtol=2e-4, atol=0)
+
+
+@given(gradients(), st.sampled_from([0.5, 1.5]))
+def test_alpha_fair_scales_and_permutes_with_its_gradients(rows, alpha):
+    weights, changed = alpha_fair_weights(rows @ rows.T, alpha, ridge=0), 7 * rows.flip(0)
+    expected = weights.flip(0) * 7 ** (-2 * alpha / (1 + alpha))
+    torch.testing.assert_close(alpha_fair_weights(changed @ changed.T, alpha, ridge=0), expected)
+
+
+def test_alpha_zero_gives_unit_weights_and_a_negative_one_is_refused():
+    assert alpha_fair_weights(torch.tensor([[4.0, 1], [1, 9]]), 0).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="negative"):
+        alpha_fair_weights(torch.eye(2), -1)
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[0, 0]],
+        [[0, 0], [0, 0]],
+        [[3, 4], [0, 0]],
+        [[3, 4], [-3, -4]],
+        [[3, 4], [-6, -8], [4, -3]],
+        [[3, 4], [-3, -4.001]],
+        [[5, 0], [-3, 4], [-3, -4]],
+    ],
+)
+def test_without_a_root_the_update_stays_of_ordinary_size(rows, alpha):
+    rows = torch.tensor(rows, dtype=torch.float32)
+    weights = alpha_fair_weights(rows @ rows.T, alpha)
+    assert weights.isfinite().all()
+    assert (weights @ rows).norm() <= 10
+
+
+@given(gradients(most=8))
+def test_min_norm_meets_the_kkt_conditions_and_matches_scipy(rows):
+    gram, count = rows @ rows.T, len(rows)
+    gram /= gram.diagonal().min()
+    weights = min_norm_weights(gram)
+    slopes, value = gram @ weights, weights @ gram @ weights
+    assert weights.min() >= 0
+    assert weights.sum().item() == pytest.approx(1)
+    assert slopes.min() >= value - 1e-5
+    assert (slopes - value)[weights > 1e-6].abs().max() <= 1e-5
+
+    # On the simplex, the minimiser is the normalised solution of this non-negative least-squares problem.
+    found, _ = optimize.nnls(np.vstack([rows.T, np.ones(count)]), np.append(np.zeros(40), 1))
+    assert weights.numpy() == pytest.approx(found / found.sum(), abs=1e-4)
+
+
+def test_min_norm_by_hand():
+    assert min_norm_weights(torch.tensor([[1.0, 0], [0, 4]])).tolist() == pytest.approx([0.8, 0.2])
+    assert min_norm_weights(torch.tensor([[1.0, 2], [2, 4]])).tolist() == [1, 0]
+    assert min_norm_weights(torch.zeros(3, 3)).tolist() == pytest.approx([1 / 3] * 3)

@@ -1,0 +1,51 @@
+"""Small builders that the tests share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from oclbench.base.specs import RunSpec
+from oclbench.data.store import Store
+from oclbench.scheduling.resolve import resolve
+from oclbench.training.learner import Learner
+from oclbench.training.loop import Run
+from oclbench.training.registry import find_method
+
+STORE = Store(Path("data"))
+CPU = torch.device("cpu")
+
+
+def spec_of(method="er", dataset="digits", buffer=50, seed=0, protocol="demo", **overrides):
+    return RunSpec(resolve(protocol, find_method(method), STORE.info(dataset), buffer, overrides), seed)
+
+
+def learner_of(*arguments, **options):
+    spec = spec_of(*arguments, **options)
+    return Learner(spec, find_method(spec.setup.method), STORE.load(spec.setup.data.name), CPU)
+
+
+def run_of(*arguments, **options):
+    spec = spec_of(*arguments, **options)
+    return Run(spec, find_method(spec.setup.method), STORE.load(spec.setup.data.name), CPU)
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def saved_records(results="results"):
+    return [json.loads(path.read_text()) for path in sorted(Path(results).rglob("*.json"))]
+
+
+def noise(count, size=8, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (count, size, size, 3), np.uint8)
+
+
+def write_class_folders(root, images, labels, names=None, suffix="png"):
+    for number, (pixels, label) in enumerate(zip(images, labels, strict=True)):
+        folder = Path(root, names[label] if names else str(label))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.{suffix}")
