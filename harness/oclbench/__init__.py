@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from oclbench.networks import Network
     from oclbench.training.batch import Batch
     from oclbench.training.buffer import Buffer
-    from oclbench.training.method import Method, Need
+    from oclbench.training.method import Method
+    from oclbench.training.needs import Need
 
 __all__ = ["Batch", "Buffer", "Method", "Need", "Network", "Options", "Settings", "option"]
 
@@ -17,7 +18,7 @@ _HOMES = {
     "Batch": "training.batch",
     "Buffer": "training.buffer",
     "Method": "training.method",
-    "Need": "training.method",
+    "Need": "training.needs",
     "Network": "networks",
     "Options": "base.settings",
     "Settings": "base.settings",

@@ -31,6 +31,16 @@ class Network(nn.Module):
         return logits
 
     @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Inside, the network is in evaluation mode: BatchNorm uses its running statistics."""
+        was_training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(was_training)
+
+    @contextmanager
     def frozen_statistics(self) -> Iterator[None]:
         """Inside, BatchNorm in training mode uses each batch's statistics and leaves its running ones alone."""
         layers = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]

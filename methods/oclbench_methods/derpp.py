@@ -1,35 +1,23 @@
-"""DER++: replays the logits that a sample had when it arrived, and on a second draw its label."""
+"""DER++: DER, and cross-entropy on a second, independent draw."""
 
 from torch import Tensor
-from torch.nn import functional as F
 
-from oclbench import Batch, Method, Options, option
+from oclbench import option
+from oclbench_methods.der import DER, DEROptions
 
 
-class DERppOptions(Options):
+class DERppOptions(DEROptions):
     alpha: float = option(0.2, "α, the weight of matching stored logits", ge=0)
     beta: float = option(0.5, "β, the weight of cross-entropy on replayed labels", ge=0)
 
 
-class DERpp(Method):
+class DERpp(DER):
     name = "der++"
     title = "DER++"
-    paper = "Buzzega et al., NeurIPS 2020"
     options: DERppOptions
 
-    def step(self, batch: Batch) -> Tensor:
-        logits = self._logits(batch)
-        loss = F.cross_entropy(logits, batch.labels)
-        if self.buffer:
-            replay = self.buffer.draw(self.settings.replay_batch)
-            loss = loss + self.options.alpha * F.mse_loss(self._logits(replay), replay.extras["logits"])
-        if self.buffer and self.options.beta:
-            replay = self.buffer.draw(self.settings.replay_batch)
-            loss = loss + self.options.beta * F.cross_entropy(self._logits(replay), replay.labels)
-        self.descend(loss)
-        self.buffer.add(batch, logits=logits)
+    def replay_loss(self) -> Tensor:
+        loss = super().replay_loss()
+        if self.options.beta:
+            loss = loss + self.options.beta * self.cross_entropy(self.buffer.draw(self.settings.replay_batch))
         return loss
-
-    def _logits(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.network(self.augment(batch.images))
-        return logits

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from oclbench import Batch, Method, Options, option
 
@@ -23,12 +22,9 @@ class ER(Method):
     def step(self, batch: Batch) -> Tensor:
         replay = self.buffer.draw(self.settings.replay_batch)
         if replay and self.options.passes == "separate":
-            loss = self._loss(batch) + self._loss(replay)
+            loss = self.cross_entropy(batch) + self.cross_entropy(replay)
         else:
-            loss = self._loss(replay + batch)
+            loss = self.cross_entropy(replay + batch)
         self.descend(loss)
         self.buffer.add(batch)
         return loss
-
-    def _loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(self.augment(batch.images)), batch.labels)

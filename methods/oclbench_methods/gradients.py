@@ -12,7 +12,7 @@ class FlatGradients:
     """Lays a method's parameters end to end, each in its own memory order, so no copy has to transpose."""
 
     def __init__(self, method: Method) -> None:
-        self.parameters = list(method.network.parameters())
+        self.parameters: list[Tensor] = list(method.network.parameters())
         self._optimiser = method.optimiser
         self._sizes = [parameter.numel() for parameter in self.parameters]
 
@@ -24,11 +24,19 @@ class FlatGradients:
         chunks = zip(flat.split(self._sizes), self.parameters, strict=True)
         return [chunk.as_strided(parameter.shape, parameter.stride()) for chunk, parameter in chunks]
 
-    def of(self, loss: Tensor, *, retain_graph: bool = False, out: Tensor | None = None) -> Tensor:
+    @torch.no_grad()
+    def joined(self, tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
+        """One flat vector from one tensor for each parameter."""
         flat = self.zeros() if out is None else out
-        gradients = torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph)
-        torch._foreach_copy_(self.parts(flat), gradients)
+        torch._foreach_copy_(self.parts(flat), list(tensors))
         return flat
+
+    def weights(self) -> Tensor:
+        """A flat copy of the parameters themselves."""
+        return self.joined(self.parameters)
+
+    def of(self, loss: Tensor, *, retain_graph: bool = False, out: Tensor | None = None) -> Tensor:
+        return self.joined(torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph), out)
 
     def of_each(self, losses: Sequence[Tensor]) -> Tensor:
         """One row for each loss, by one backward pass each. The losses may share a forward pass."""

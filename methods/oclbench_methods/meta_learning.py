@@ -1,12 +1,14 @@
-"""Differentiating through a step of SGD, as POCL's hyper-gradients do."""
+"""Differentiating through a step of SGD, as POCL and La-MAML do."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 from torch.func import functional_call
+from torch.nn import functional as F
 
-from oclbench import Network
+from oclbench import Batch, Method, Network
 
 Weights = Mapping[str, Tensor]
 
@@ -18,10 +20,22 @@ def logits_at(network: Network, weights: Weights, images: Tensor) -> Tensor:
     return logits
 
 
-def adapted(weights: Weights, loss: Tensor, rate: float, clip: float | None = None) -> Weights:
-    """The weights after one step on `loss`, still differentiable through the gradient (second order)."""
+def adapted(weights: Weights, loss: Tensor, rate: float | Weights, clip: float | None = None) -> Weights:
+    """The weights after one step on `loss`, at one rate or each its own, and still differentiable."""
     gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+    rates = rate if isinstance(rate, Mapping) else dict.fromkeys(weights, rate)
     return {
-        name: weight - rate * (gradient if clip is None else gradient.clamp(-clip, clip))
+        name: weight - rates[name] * (gradient if clip is None else gradient.clamp(-clip, clip))
         for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
     }
+
+
+def augmented(method: Method, batch: Batch) -> Batch:
+    """The batch under one augmented view, for inner and outer passes to share."""
+    return dataclasses.replace(batch, images=method.augment(batch.images))
+
+
+@torch.no_grad()
+def move_statistics(network: Network, batch: Batch) -> Tensor:
+    """`logits_at` leaves BatchNorm's running statistics alone; this pass moves them. It returns its loss."""
+    return F.cross_entropy(network(batch.images), batch.labels)

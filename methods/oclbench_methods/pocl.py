@@ -3,7 +3,6 @@
 The paper and the authors' released code differ in many places, so each is a reading of its own.
 """
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -16,7 +15,7 @@ from torch.nn import functional as F
 from oclbench import Batch, Method, Need, Options, option
 from oclbench_methods.gradients import FlatGradients
 from oclbench_methods.losses import cross_entropy_among
-from oclbench_methods.meta_learning import adapted, logits_at
+from oclbench_methods.meta_learning import adapted, augmented, logits_at, move_statistics
 from oclbench_methods.weights import min_norm_weights
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -50,15 +49,15 @@ class POCL(Method):
             self.past_weights = self.sums.new_zeros(self.settings.tasks)
 
     def step(self, batch: Batch) -> Tensor:
-        stream = self._augmented(batch)
+        stream = augmented(self, batch)
         is_released = self.options.reading == "released"
         if self.task == 0:
             loss = F.cross_entropy(self.network(stream.images), stream.labels)
             self.descend(loss)
         elif is_released and self.step_in_task < _IDLE_STEPS:
-            loss = self._move_statistics(stream)
+            loss = move_statistics(self.network, stream)
         else:
-            replay = self._augmented(self.buffer.draw(self.settings.replay_batch))
+            replay = augmented(self, self.buffer.draw(self.settings.replay_batch))
             loss = self._released_step(stream, replay) if is_released else self._paper_step(stream, replay)
         self.buffer.add(batch)
         return loss
@@ -77,7 +76,7 @@ class POCL(Method):
         weights = gradients.new_full((len(past),), 1 / max(len(past), 1))
         if self.options.pareto and len(past) > 1:
             weights = min_norm_weights(gradients[:-1] @ gradients[:-1].T)
-        self._move_statistics(replay)
+        move_statistics(self.network, replay)
         self._descend(gradients, weights, np.append(past, self.task))
         return loss
 
@@ -97,7 +96,7 @@ class POCL(Method):
         if self.options.pareto and self.task > 1:
             weights.copy_(_nudged(weights, torch.stack([self._tail(row) for row in self.sums[: self.task]])))
         if 0 in replay.tasks:
-            self._move_statistics(query)
+            move_statistics(self.network, query)
         self._descend(self.sums[: self.task + 1], weights, np.arange(self.task + 1))
         return loss
 
@@ -126,14 +125,6 @@ class POCL(Method):
         weights = F.pad(past_weights, (0, 1), value=1)
         self.gradients.descend(weights @ gradients)
         self.trace("task_weights", weights, at=tasks)
-
-    def _augmented(self, batch: Batch) -> Batch:
-        return dataclasses.replace(batch, images=self.augment(batch.images))
-
-    @torch.no_grad()
-    def _move_statistics(self, batch: Batch) -> Tensor:
-        """The adapted passes leave BatchNorm's running statistics alone; this pass moves them."""
-        return F.cross_entropy(self.network(batch.images), batch.labels)
 
 
 def _nudged(weights: Tensor, vectors: Tensor) -> Tensor:

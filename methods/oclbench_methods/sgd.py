@@ -1,7 +1,6 @@
 """Plain fine-tuning: the floor that shows what forgetting costs."""
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from oclbench import Batch, Method
 
@@ -13,6 +12,6 @@ class SGD(Method):
     replays = False
 
     def step(self, batch: Batch) -> Tensor:
-        loss = F.cross_entropy(self.network(self.augment(batch.images)), batch.labels)
+        loss = self.cross_entropy(batch)
         self.descend(loss)
         return loss

@@ -1,15 +1,69 @@
 """Task weights as pure functions of the Gram matrix of the task gradients, A = GᵀG.
 
-Each runs a fixed number of iterations on A's device and reads nothing back, so a step never stalls.
+Each returns one weight for each row of A, and the update is the weighted sum of the gradients. Where the
+current task has a role of its own, it is the last row. All but GEM's stay on A's device and read nothing back.
 """
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 _NEWTON_ITERATIONS = 20  # random problems of up to 20 tasks, with α from 1e-6 to 1e6, need at most 16
 _FRANK_WOLFE_ITERATIONS = 250
+_TINY = 1e-30
+
+
+def uniform_weights(gram: Tensor) -> Tensor:
+    """Plain replay: every task counts alike."""
+    return torch.ones_like(gram.diagonal())
+
+
+def agem_weights(gram: Tensor) -> Tensor:
+    """A-GEM: adds just enough of the past tasks' mean gradient to remove a conflict with it."""
+    past, against = gram[:-1, :-1], gram[:-1, -1]
+    weight = (-against.sum() / past.sum().clamp_min(_TINY)).clamp_min(0)
+    return F.pad(weight.expand(len(past)), (0, 1), value=1)
+
+
+def gem_weights(gram: Tensor, margin: float = 0.5, ridge: float = 1e-3) -> Tensor:
+    """GEM: on any conflict, the v ≥ `margin` that minimises ½vᵀ(A + `ridge`·I)v + bᵀv over the past tasks.
+
+    b holds their products with the current gradient. The quadratic programme is solved exactly, on the host.
+    """
+    from scipy.optimize import nnls
+
+    matrix = gram.detach().double().cpu().numpy()
+    past, against = matrix[:-1, :-1] + ridge * np.eye(len(gram) - 1), matrix[:-1, -1]
+    weights = np.append(np.zeros_like(against), 1)
+    if (against < 0).any() and np.isfinite(matrix).all():
+        # With v = margin + z and the quadratic factored as RᵀR, it is non-negative least squares in z.
+        values, vectors = np.linalg.eigh(past)
+        kept = values > 1e-12 * values[-1]
+        roots, basis = np.sqrt(values[kept]), vectors[:, kept].T
+        linear = against + margin * past.sum(axis=1)
+        weights[:-1] = margin + nnls(roots[:, None] * basis, -(basis @ linear) / roots)[0]
+    return torch.from_numpy(weights).to(gram)
+
+
+def mega_i_weights(gram: Tensor, losses: Tensor, threshold: float = 1e-10) -> Tensor:
+    """MEGA-I, for the rows (memory, current): the memory counts by its loss over the current loss.
+
+    Once the current loss is at most `threshold`, the memory's gradient is taken alone.
+    """
+    return torch.where(losses[1] > threshold, losses / losses[1], torch.eye(2, device=gram.device)[0])
+
+
+def mega_ii_weights(gram: Tensor, losses: Tensor) -> Tensor:
+    """MEGA-II, for the rows (memory, current): along the loss-weighted unit gradients, at the current one's length."""
+    matrix = gram.double()
+    weights = losses * matrix.diagonal().clamp_min(_TINY).rsqrt()
+    squared_length = weights @ matrix @ weights
+    are_parallel = matrix[0, 0] * matrix[1, 1] - matrix[0, 1] ** 2 <= 1e-10  # then there is no plane to turn in
+    unturned = torch.eye(2, device=gram.device)[1]
+    return torch.where(are_parallel, unturned, weights * (matrix[1, 1] / squared_length).sqrt()).to(gram.dtype)
 
 
 def alpha_fair_weights(gram: Tensor, alpha: float, ridge: float = 1e-4) -> Tensor:
@@ -21,7 +75,7 @@ def alpha_fair_weights(gram: Tensor, alpha: float, ridge: float = 1e-4) -> Tenso
     if alpha < 0:
         raise ValueError(f"alpha must not be negative; got {alpha}")
     if alpha == 0:
-        return torch.ones_like(gram.diagonal())
+        return uniform_weights(gram)
     matrix = gram.double()
     matrix = matrix + torch.diag(ridge * (matrix.diagonal() + ridge))
     log_weights = -alpha / (1 + alpha) * matrix.diagonal().log()  # the root for orthogonal gradients

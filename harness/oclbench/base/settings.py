@@ -41,6 +41,10 @@ class Settings(Options):
     class_numbering: Literal["sorted", "listed"] = option(
         "sorted", "what the class order counts from: sorted names, or the lines of `wnids.txt`"
     )
+    imbalance: Literal["none", "normal", "reversed"] = option(
+        "none", "thin the training classes geometrically: `normal` thins the late ones most", neutral=True
+    )
+    imbalance_ratio: float = option(2.0, "with imbalance, the largest class over the smallest", neutral=True, ge=1)
     batch_size: int = option(10, "stream images in a step", ge=1, le=65536)
     replay_batch: int = option(10, "buffer images in a draw", ge=1, le=65536)
     drop_last: bool = option(False, "drop each task's short last batch")
@@ -64,6 +68,8 @@ class Settings(Options):
     def _resolve(self) -> Self:
         if self.momentum and self.optimiser != "sgd":
             raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
+        if self.imbalance == "none" and self.imbalance_ratio != type(self).model_fields["imbalance_ratio"].default:
+            raise ValueError("imbalance_ratio needs imbalance=normal or imbalance=reversed")
         if not self.width:
             object.__setattr__(self, "width", DEFAULT_WIDTHS[self.network])
         return self

@@ -113,6 +113,12 @@ def _add_report(parser: ArgumentParser) -> None:
     _add_results(parser)
 
 
+def _add_check(parser: ArgumentParser) -> None:
+    parser.add_argument("method", nargs="*", metavar="METHOD", help="names, or `all`; default: the plug-ins' methods")
+    text = "a Python file with methods of your own; may be repeated"
+    parser.add_argument("--plugin", action="append", type=values.path, default=[], metavar="FILE", help=text)
+
+
 def _add_listing(parser: ArgumentParser) -> None:
     parser.add_argument("what", choices=["methods", "datasets", "tables"])
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -155,6 +161,7 @@ def build_parser() -> ArgumentParser:
 
     add(commands, "run", "run", "run whatever a table still lacks", _add_run)
     add(commands, "report", "report", "turn records into LaTeX tables and figures", _add_report)
+    add(commands, "check", "check", "test a method for the bugs that a plain run hides", _add_check)
     add(commands, "list", "listing", "list methods, datasets or tables", _add_listing)
     data = commands.add_parser("data", help="prepare datasets").add_subparsers(metavar="ACTION", required=True)
     add(data, "prepare", "prepare", "convert a dataset into the form that runs read", _add_prepare)

@@ -33,6 +33,8 @@ def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Set
         splits = ", ".join(str(count) for count in range(1, data.classes + 1) if not data.classes % count)
         return f"{data.classes} classes do not split into {settings.tasks} tasks. Use --set tasks=N with: {splits}."
     per_task = data.train_images // settings.tasks
+    if settings.imbalance != "none":
+        per_task = int(per_task / settings.imbalance_ratio)
     if settings.drop_last and settings.batch_size > per_task:
         return (
             f"a task has about {per_task} images, fewer than one batch of {settings.batch_size}, so nothing "
@@ -43,4 +45,4 @@ def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Set
             f"this network shrinks {data.size}-pixel images to one pixel, where BatchNorm fails on a single "
             "image. Use larger images, stem=cifar or another network."
         )
-    return None
+    return method.objection(settings, buffer)

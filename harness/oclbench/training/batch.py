@@ -7,14 +7,8 @@ import torch
 from torch import Tensor
 
 from oclbench.training.device import upload
+from oclbench.training.needs import UndeclaredError
 from oclbench.training.stream import Rows
-
-
-class UndeclaredError(Exception):
-    """A method asked for something that it did not list in `needs`."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"{what} reveals task identities. Declare it: needs = frozenset({{Need.TASKS}})")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Evaluation:
 def evaluate(method: Method, test: Feed, task_of_class: Rows, tasks_seen: int, image_size: int) -> Evaluation:
     rows = np.flatnonzero(task_of_class[test.labels] < tasks_seen)
     size = max(32, _PIXELS_PER_BATCH // image_size**2)
-    with _predictor(method) as predict:
+    with predicting(method) as predict:
         scores = torch.cat([predict(test.batch(rows[at : at + size]).images) for at in range(0, len(rows), size)])
     if scores.isnan().any() or not scores.amax(1).isfinite().all():
         raise DivergedError(f"the predictions after task {tasks_seen} are not finite")
@@ -46,7 +46,8 @@ def tally(labels: Rows, predicted: Rows, task_of_class: Rows, tasks_seen: int) -
 
 
 @contextmanager
-def _predictor(method: Method) -> Iterator[Callable[[Tensor], Tensor]]:
+def predicting(method: Method) -> Iterator[Callable[[Tensor], Tensor]]:
+    """The method's predictor, with every module that it holds in evaluation mode."""
     training = [value for _, value in held(method) if isinstance(value, nn.Module) and value.training]
     for module in training:
         module.training = False

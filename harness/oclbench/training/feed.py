@@ -9,8 +9,9 @@ import torch
 from oclbench.base.settings import Settings
 from oclbench.data.store import Split
 from oclbench.networks import Standardise
-from oclbench.training.batch import Batch, UndeclaredError
+from oclbench.training.batch import Batch
 from oclbench.training.device import has_room, upload
+from oclbench.training.needs import UndeclaredError
 from oclbench.training.stream import Rows
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from oclbench.networks import build_network
 from oclbench.training.buffer import Buffer
 from oclbench.training.feed import Feed
 from oclbench.training.meter import Meter
-from oclbench.training.method import Context, Method, Need
-from oclbench.training.randomness import seeded_torch
+from oclbench.training.method import Context, Method
+from oclbench.training.needs import Need
+from oclbench.training.randomness import seeded_torch, set_torch_random_state, torch_random_state
+from oclbench.training.snapshots import capture, restore
 from oclbench.training.stream import Rows, Stream
 from oclbench.training.traces import Tracer
 
@@ -21,7 +24,7 @@ from oclbench.training.traces import Tracer
 class Learner:
     def __init__(self, spec: RunSpec, method: type[Method], dataset: Dataset, device: torch.device) -> None:
         settings, data = spec.setup.settings, spec.setup.data
-        self.stream = Stream(spec, dataset.train.labels)
+        self.stream = Stream(spec, dataset.train.labels, all_at_once=Need.ALL_TASKS_AT_ONCE in method.needs)
         self.meter = Meter()
         self.tracer = Tracer()
         self._knows_tasks = Need.TASKS in method.needs
@@ -31,7 +34,9 @@ class Learner:
         with seeded_torch(spec.seed, "network", device):
             network = build_network(settings, data.size, data.classes).to(device)
             network.body.register_forward_hook(self.meter)
-            self.context = Context(spec, device, network, buffer, self.tracer, task_classes.to(device))
+            self.context = Context(
+                spec, device, self.stream, self.feed, network, buffer, self.tracer, task_classes.to(device)
+            )
             self.method = method(self.context)
 
     def step(self, rows: Rows) -> None:
@@ -45,6 +50,22 @@ class Learner:
                 self.method.end_task()
         self.context.task += 1
         self.context.step_in_task = 0
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that the rest of training depends on, as tensors and plain values that `torch.save` takes."""
+        return {
+            "method": capture(self.method),
+            "position": (self.context.task, self.context.step_in_task),
+            "images": (self.meter.forward, self.meter.backward),
+            "torch": torch_random_state(self.context.device),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Makes a new learner of the same spec continue from `snapshot`."""
+        restore(self.method, snapshot["method"])
+        self.context.task, self.context.step_in_task = snapshot["position"]
+        self.meter.forward, self.meter.backward = snapshot["images"]
+        set_torch_random_state(snapshot["torch"], self.context.device)
 
     @contextmanager
     def _metered(self) -> Iterator[None]:

@@ -60,7 +60,7 @@ class Run:
     def _evaluate(self) -> None:
         learner = self.learner
         started = clock(self.device)
-        seen, size = learner.context.task, self.spec.setup.data.size
+        seen, size = learner.stream.tasks_seen(learner.context.task), self.spec.setup.data.size
         self.evaluations.append(evaluate(learner.method, self.test, learner.stream.task_of_class, seen, size))
         self.cost.evaluation_seconds += clock(self.device) - started
 

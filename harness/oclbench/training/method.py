@@ -1,32 +1,28 @@
 """What a method is: typed options and a training step, with an optional predictor and end-of-task hook."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, ClassVar, get_type_hints
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from oclbench.base.settings import Options, Settings
 from oclbench.base.specs import RunSpec
 from oclbench.networks import Network
 from oclbench.training.augmentation import Augmentation
-from oclbench.training.batch import Batch, UndeclaredError
+from oclbench.training.batch import Batch
 from oclbench.training.buffer import Buffer
 from oclbench.training.device import upload
+from oclbench.training.feed import Feed
+from oclbench.training.needs import Need, UndeclaredError
 from oclbench.training.randomness import generator
-from oclbench.training.stream import Rows
+from oclbench.training.stream import Rows, Stream
 from oclbench.training.traces import Tracer
-
-
-class Need(Enum):
-    """What a method may declare that it needs beyond the stream and the buffer."""
-
-    TASKS = "task identities"
 
 
 @dataclass
@@ -35,6 +31,8 @@ class Context:
 
     spec: RunSpec
     device: torch.device
+    stream: Stream
+    feed: Feed
     network: Network
     buffer: Buffer
     tracer: Tracer
@@ -68,12 +66,21 @@ class Method(ABC):
         self.random = generator(spec.seed, "method")
         self.setup()
 
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls) and "title" not in vars(cls):
+            cls.title = cls.name
+
     @classmethod
     def options_class(cls) -> type[Options]:
         declared: type[Options] = get_type_hints(cls)["options"]
         return declared
 
     # What a method writes.
+
+    @classmethod
+    def objection(cls, settings: Settings, buffer: int) -> str | None:
+        """Why the method cannot run with these, and the fix. Such a run is refused before any work."""
+        return None
 
     def setup(self) -> None:  # noqa: B027
         """Creates any state of the method's own, as attributes."""
@@ -91,6 +98,15 @@ class Method(ABC):
 
     # What a method may use.
 
+    def logits(self, batch: Batch) -> Tensor:
+        """One forward pass on a new augmented view."""
+        logits: Tensor = self.network(self.augment(batch.images))
+        return logits
+
+    def cross_entropy(self, batch: Batch) -> Tensor:
+        """The mean cross-entropy of one such pass."""
+        return F.cross_entropy(self.logits(batch), batch.labels)
+
     def descend(self, loss: Tensor) -> None:
         """One step of the protocol's optimiser on `loss`."""
         self.optimiser.zero_grad()
@@ -105,6 +121,13 @@ class Method(ABC):
     def trace(self, name: str, values: Tensor, at: Rows | None = None) -> None:
         """Logs a scalar or a vector to the record. `at` places the entries, such as one for each task."""
         self._context.tracer.add(name, values, at)
+
+    def revisit(self, batch_size: int, most: int | None = None) -> Iterator[Batch]:
+        """For `end_task`: the task's samples again, in the stream's shuffled order, up to `most` of them."""
+        context = self._declared("self.revisit", Need.SECOND_PASS)
+        seen = context.stream.phases[context.task][: context.step_in_task]
+        rows = np.concatenate(seen)[:most] if seen else np.zeros(0, np.int64)
+        return (context.feed.batch(rows[start : start + batch_size]) for start in range(0, len(rows), batch_size))
 
     @property
     def task(self) -> int:
@@ -121,9 +144,9 @@ class Method(ABC):
         """Booleans, tasks × classes, on the device: which classes form each task."""
         return self._declared("self.task_classes").task_classes
 
-    def _declared(self, what: str) -> Context:
-        if Need.TASKS not in self.needs:
-            raise UndeclaredError(what)
+    def _declared(self, what: str, need: Need = Need.TASKS) -> Context:
+        if need not in self.needs:
+            raise UndeclaredError(what, need)
         return self._context
 
 

@@ -21,3 +21,13 @@ def seeded_torch(seed: int, purpose: str, device: torch.device) -> Iterator[None
         if device.type == "cuda":
             torch.cuda.manual_seed(value)
         yield
+
+
+def torch_random_state(device: torch.device) -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+
+
+def set_torch_random_state(state: list[torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state[0])
+    if device.type == "cuda" and len(state) > 1:
+        torch.cuda.set_rng_state(state[1], device)

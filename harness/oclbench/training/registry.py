@@ -3,6 +3,7 @@
 import pkgutil
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from oclbench.base.errors import choose
 from oclbench.training.method import Method
@@ -10,14 +11,20 @@ from oclbench.training.method import Method
 _PACKAGE = "oclbench_methods"
 
 
+def methods_in(module: ModuleType) -> dict[str, type[Method]]:
+    """Those that the module defines, and not those that it imports."""
+    classes = [member for member in vars(module).values() if isinstance(member, type) and issubclass(member, Method)]
+    return {each.name: each for each in classes if each.__module__ == module.__name__ and "name" in vars(each)}
+
+
 @cache
 def methods() -> dict[str, type[Method]]:
     found: dict[str, type[Method]] = {}
     for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__, f"{_PACKAGE}."):
-        for member in vars(import_module(module.name)).values():
-            is_method = isinstance(member, type) and issubclass(member, Method) and "name" in vars(member)
-            if is_method and found.setdefault(member.name, member) is not member:
-                raise TypeError(f"Two methods are named '{member.name}'.")
+        defined = methods_in(import_module(module.name))
+        if taken := defined.keys() & found.keys():
+            raise TypeError(f"Two methods are named '{taken.pop()}'.")
+        found |= defined
     return dict(sorted(found.items()))
 
 

@@ -30,16 +30,17 @@ class Rehearsal:
         )
         split = Split(pixels, labels)
         self.learner = Learner(RunSpec(small, 0), method, Dataset(small.data, split, split), device)
-        self.learner.step(self.learner.stream.phases[0][0])
 
     def skip_to(self, task: int) -> Rows:
-        """Goes well into `task`, filling the buffer without training, and returns a batch to step on."""
+        """Goes well into `task`, with one step and a filled buffer for each task, and returns a batch to step on."""
         learner = self.learner
         while True:
             first, *rest = learner.stream.phases[learner.context.task]
-            for rows in rest if learner.method.replays else []:
-                learner.method.buffer.add(learner.feed.batch(rows))
-            if learner.context.task == task:
+            if not learner.context.step_in_task:
+                learner.step(first)
+                for rows in rest if learner.method.replays else []:
+                    learner.method.buffer.add(learner.feed.batch(rows))
+            if learner.context.task == min(task, len(learner.stream.phases) - 1):
                 learner.context.step_in_task = _WELL_INTO_A_TASK
                 return first
             learner.end_task()

@@ -1,6 +1,11 @@
 """Finds what a method holds by walking its attributes, so that it writes no code to account for it."""
 
+from collections import deque
 from collections.abc import Iterator
+from enum import Enum
+from functools import partial
+from inspect import isroutine
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,40 +16,40 @@ from oclbench.base.settings import Options
 from oclbench.training.feed import Feed
 from oclbench.training.method import Context, Method
 
+_FIXED = (Context, Feed, Options, Enum, type, ModuleType, partial, range, slice, torch.device, torch.dtype)
+
+
+def is_fixed(value: Any) -> bool:
+    """Code, configuration, the dataset and the core's own books: none is the method's state."""
+    return isinstance(value, _FIXED) or isroutine(value)
+
+
+def parts(value: Any) -> dict[Any, Any]:
+    """What a container or an object holds, by key, position or attribute."""
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple | deque):
+        return dict(enumerate(value))
+    if isinstance(value, nn.Module):
+        holders = ("_parameters", "_buffers", "_modules")
+        return {name: part for name, part in vars(value).items() if name in holders or not name.startswith("_")}
+    if isinstance(value, torch.optim.Optimizer):
+        return {"state": value.state_dict()["state"]}
+    return {} if isinstance(value, Tensor) else getattr(value, "__dict__", {})
+
 
 def held(method: Method) -> Iterator[tuple[str, Any]]:
-    """Every value reachable from the method, but for the dataset and the core's own books, with its path."""
+    """Every value of the method's state, once, with its path."""
     visited: dict[int, Any] = {}  # holding each value keeps its id from being reused
 
     def walk(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, Context | Feed | Options) or id(value) in visited:
-            return
-        if not isinstance(value, int | float | str | None):
+        if id(value) not in visited and not is_fixed(value):
             visited[id(value)] = value
-        yield path, value
-        for key, child in _children(value).items():
-            yield from walk(f"{path}.{key}", child)
+            yield path, value
+            for key, part in parts(value).items():
+                yield from walk(f"{path}.{key}", part)
 
     return walk("self", method)
-
-
-def _children(value: Any) -> dict[Any, Any]:
-    if isinstance(value, nn.Module):
-        own = (
-            *value.named_children(),
-            *value.named_parameters(recurse=False),
-            *value.named_buffers(recurse=False),
-        )
-        return dict(own)
-    if isinstance(value, torch.optim.Optimizer):
-        return {"state": value.state_dict()["state"]}
-    if isinstance(value, dict):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, Tensor) or (callable(value) and hasattr(value, "__name__")):
-        return {}
-    return getattr(value, "__dict__", {})
 
 
 def kept_bytes(method: Method, image_bytes: int) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from oclbench.base.settings import Settings
 from oclbench.base.specs import RunSpec
 from oclbench.data.canonical import Labels
 from oclbench.training.randomness import generator
@@ -13,7 +14,7 @@ Rows = NDArray[np.int64]
 class Stream:
     """Depends on the seed and the data, never on the method, so comparisons between methods are paired."""
 
-    def __init__(self, spec: RunSpec, labels: Labels) -> None:
+    def __init__(self, spec: RunSpec, labels: Labels, *, all_at_once: bool = False) -> None:
         setup, settings = spec.setup, spec.setup.settings
         order = np.array(setup.numbering or range(setup.data.classes))
         if settings.class_order == "shuffled":
@@ -21,20 +22,33 @@ class Stream:
         self.class_order = order.reshape(settings.tasks, -1)
         self.task_of_class = np.argsort(order) // self.class_order.shape[1]
 
+        rows = _training_rows(labels, order, settings)
+        groups = [rows[self.task_of_class[labels[rows]] == task] for task in range(settings.tasks)]
         shuffle = generator(spec.seed, "stream")
-        sample_tasks = self.task_of_class[labels]
         self.phases = [
-            _batches(
-                shuffle.permutation(np.flatnonzero(sample_tasks == task)),
-                settings.batch_size,
-                settings.drop_last,
-            )
-            for task in range(settings.tasks)
+            _batches(shuffle.permutation(group), settings.batch_size, settings.drop_last)
+            for group in ([rows] if all_at_once else groups)
         ]
+
+    def tasks_seen(self, phases_done: int) -> int:
+        return phases_done * len(self.class_order) // len(self.phases)
 
     @property
     def steps(self) -> int:
         return sum(map(len, self.phases))
+
+
+def _training_rows(labels: Labels, order: Rows, settings: Settings) -> Rows:
+    """All rows; or with imbalance, a share of each class that falls from 1 to 1/ratio along the class order."""
+    if settings.imbalance == "none":
+        return np.arange(len(labels))
+    shares = settings.imbalance_ratio ** -np.linspace(0, 1, len(order))
+    choose = generator(0, "imbalance")  # one subset for all seeds, as in POCL's code
+    kept = []
+    for label, share in zip(order, shares if settings.imbalance == "normal" else shares[::-1], strict=True):
+        members = np.flatnonzero(labels == label)
+        kept.append(choose.permutation(members)[: max(1, int(len(members) * share))])
+    return np.sort(np.concatenate(kept))
 
 
 def _batches(rows: Rows, size: int, drop_last: bool) -> list[Rows]:

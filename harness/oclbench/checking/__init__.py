@@ -1,0 +1,1 @@
+"""`bench check`: experiments on a method that expose the bugs which a plain run hides."""

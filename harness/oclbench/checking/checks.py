@@ -1,0 +1,36 @@
+"""The checks, each under the claim that it tests."""
+
+from collections.abc import Callable
+
+from oclbench.checking import fair_play, learning, read_backs, repeatability
+from oclbench.checking.probe import Probe
+from oclbench.checking.verdicts import Verdict, failed
+from oclbench.training.needs import UndeclaredError
+from oclbench.training.plugins import describe_error
+from oclbench.training.snapshots import SnapshotError
+
+Check = Callable[[Probe], Verdict]
+
+CHECKS: dict[str, Check] = {
+    "It learns": learning.learns,
+    "The same seed gives the same bits": repeatability.repeats,
+    "Resuming mid-task is exact": repeatability.resumes,
+    "Evaluating changes nothing": repeatability.evaluation_is_harmless,
+    "A task's end leaves BatchNorm's statistics alone": repeatability.task_end_keeps_statistics,
+    "Each option has an effect": learning.options_matter,
+    "It sees each stream sample once": fair_play.sees_samples_once,
+    "It keeps no more than its buffer": fair_play.keeps_to_its_buffer,
+    "A step's work does not grow with the buffer": fair_play.replay_is_bounded,
+    "It gets no task identity": fair_play.is_blind_to_tasks,
+    "Its step is free of read-backs": read_backs.never_reads_back,
+}
+
+
+def run_check(check: Check, probe: Probe) -> Verdict:
+    """An error in the method fails the check that met it."""
+    try:
+        return check(probe)
+    except (UndeclaredError, SnapshotError) as error:
+        return failed(describe_error(error).partition(": ")[2])
+    except Exception as error:
+        return failed(f"it raised {describe_error(error)}")

@@ -1,0 +1,98 @@
+"""Checks that a method uses no more data, memory or knowledge than it declares."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oclbench.checking.probe import STEPS, TASKS, Probe, steps_of, train_until
+from oclbench.checking.verdicts import Verdict, declared, failed, ok, undeclared
+from oclbench.training.batch import Batch
+from oclbench.training.method import Method
+from oclbench.training.needs import Need
+from oclbench.training.state import held, kept_bytes
+from oclbench.training.stream import Rows
+
+
+def sees_samples_once(probe: Probe) -> Verdict:
+    """Watches every sample that leaves the dataset: it must be the stream's next, or in the buffer."""
+    with probe.learner() as learner:
+        buffer, fetch = learner.method.buffer, learner.feed.batch
+        streamed = [rows for batches in learner.stream.phases for rows in batches]
+        upcoming, extra = list(streamed), 0
+
+        def watched(rows: Rows) -> Batch:
+            nonlocal extra
+            if upcoming and rows is upcoming[0]:
+                upcoming.pop(0)
+            else:
+                extra += int(np.isin(rows, buffer._rows[: len(buffer)], invert=True).sum())
+            return fetch(rows)
+
+        learner.feed.batch = watched  # type: ignore[method-assign]
+        for _ in steps_of(learner):
+            pass
+    total = sum(map(len, streamed))
+    if buffer._seen > total:
+        return failed(f"it offered {buffer._seen} samples to the buffer from a stream of {total}. Add each batch once")
+    if Need.SECOND_PASS in probe.method.needs:
+        return declared(Need.SECOND_PASS, f"{extra} of {total} samples seen again")
+    return undeclared(Need.SECOND_PASS, f"it read {extra} samples outside the stream and the buffer") if extra else ok()
+
+
+def keeps_to_its_buffer(probe: Probe) -> Verdict:
+    """Copies of the network are not held against it; images, and state that grows with the stream, are."""
+    with probe.learner() as learner:
+        train_until(learner, 2 * STEPS)
+        halfway = kept_bytes(learner.method, 0)
+        train_until(learner, TASKS * STEPS)
+        growth = kept_bytes(learner.method, 0) - halfway
+        shape = probe.dataset.train.images.shape[1:]
+        stores = [path for path, value in held(learner.method) if _holds_images(value, shape)]
+        if Need.OWN_STORE in probe.method.needs:
+            return declared(Need.OWN_STORE)
+        if stores:
+            return undeclared(Need.OWN_STORE, f"it holds images outside the buffer, in {stores[0]}")
+        if growth > 0:
+            return undeclared(Need.OWN_STORE, f"its state grew by {growth:,} bytes in the second half of the stream")
+    return ok()
+
+
+def _holds_images(value: object, shape: tuple[int, ...]) -> bool:
+    return isinstance(value, Tensor | np.ndarray) and sorted(value.shape[-3:]) == sorted(shape)
+
+
+def replay_is_bounded(probe: Probe) -> Verdict:
+    if Need.BUFFER_PASS in probe.method.needs:
+        return declared(Need.BUFFER_PASS)
+    small, large = (_images_with_full_buffer(probe, size) for size in (300, 1200))
+    if large > 1.5 * small:
+        return undeclared(Need.BUFFER_PASS, f"four times the buffer takes {large / small:.1f} times the images")
+    return ok()
+
+
+def _images_with_full_buffer(probe: Probe, size: int) -> int:
+    """Images forward over the second task."""
+    with probe.learner(buffer=size) as learner:
+        train_until(learner, STEPS)
+        seen = np.resize(np.concatenate(learner.stream.phases[0][:STEPS]), size)
+        for start in range(0, size if len(learner.method.buffer) else 0, 100):
+            learner.method.buffer.add(learner.feed.batch(seen[start : start + 100]))
+        before = learner.meter.forward
+        train_until(learner, 2 * STEPS)
+        return learner.meter.forward - before
+
+
+def is_blind_to_tasks(probe: Probe) -> Verdict:
+    """Asking openly raises an error. This also hides the core's own books, in case they are read."""
+    for need in (Need.TASKS, Need.ALL_TASKS_AT_ONCE):
+        if need in probe.method.needs:
+            return declared(need)
+    if probe.method.end_task is not Method.end_task:
+        return undeclared(Need.TASKS, "it defines `end_task`, which is never called without task identities")
+    with probe.learner() as learner:
+        learner.context.task_classes = torch.ones_like(learner.context.task_classes)
+        for rows in (rows for batches in learner.stream.phases for rows in batches):
+            learner.step(rows)
+        if probe.bits(learner) != probe.plain_outcome:
+            return undeclared(Need.TASKS, "it ends differently when the same batches come as one long task")
+    return ok()

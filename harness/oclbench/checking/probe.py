@@ -1,0 +1,89 @@
+"""A short run of a method on the digits, which a check can vary, interrupt and look into."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oclbench.base.specs import RunSpec
+from oclbench.data.store import Store
+from oclbench.scheduling.resolve import resolve
+from oclbench.training.evaluation import predicting
+from oclbench.training.feed import Feed
+from oclbench.training.learner import Learner
+from oclbench.training.method import Method
+from oclbench.training.randomness import seeded_torch
+
+CPU = torch.device("cpu")
+BUFFER = 60
+# Four tasks, or POCL's weights would hardly move; ten steps, of which its released code idles for six.
+TASKS, STEPS = 4, 10
+_SMALL = {"width": 4, "replay_batch": 12, "augmentation": "crop-flip"}
+_LARGEST_BATCH = 6
+
+Hook = Callable[[Learner], object]
+
+
+class Probe:
+    def __init__(self, method: type[Method]) -> None:
+        self.method = method
+        self.dataset = Store(Path()).load("digits")
+
+    def spec(self, buffer: int = BUFFER, **overrides: Any) -> RunSpec:
+        return RunSpec(resolve("demo", self.method, self.dataset.info, buffer, overrides), 0)
+
+    @contextmanager
+    def learner(self, device: torch.device = CPU, buffer: int = BUFFER, **overrides: Any) -> Iterator[Learner]:
+        """A new learner on a short stream, in which each task ends with a batch of one sample."""
+        batch_size = min(_LARGEST_BATCH, self.spec().setup.settings.batch_size)
+        spec = self.spec(buffer, **_SMALL, batch_size=batch_size, **overrides)
+        learner = Learner(spec, self.method, self.dataset, device)
+        phases = learner.stream.phases[:TASKS]
+        steps = STEPS * TASKS // len(phases)
+        learner.stream.phases = [[*batches[: steps - 1], batches[steps - 1][:1]] for batches in phases]
+        with seeded_torch(spec.seed, "training", device):
+            yield learner
+
+    def outcome(self, after_step: Hook | None = None, **overrides: Any) -> str:
+        with self.learner(**overrides) as learner:
+            for _ in steps_of(learner):
+                if after_step:
+                    after_step(learner)
+            return self.bits(learner)
+
+    @cached_property
+    def plain_outcome(self) -> str:
+        return self.outcome()
+
+    def scores(self, learner: Learner, every: int = 1) -> Tensor:
+        """The method's class scores for the test images."""
+        test = Feed(self.dataset.test, learner.method.settings, CPU, None)
+        with predicting(learner.method) as predict:
+            return predict(test.batch(np.arange(0, len(test.labels), every)).images)
+
+    def bits(self, learner: Learner) -> str:
+        """A hash of the network and of the method's predictions."""
+        tensors = [*learner.method.network.state_dict().values(), self.scores(learner, every=10)]
+        return hashlib.sha256(b"".join(tensor.detach().numpy().tobytes() for tensor in tensors)).hexdigest()
+
+
+def steps_of(learner: Learner) -> Iterator[int]:
+    """Trains from wherever the learner is, and after each step yields the number taken since the start."""
+    context, phases = learner.context, learner.stream.phases
+    while context.task < len(phases):
+        for rows in phases[context.task][context.step_in_task :]:
+            learner.step(rows)
+            yield sum(map(len, phases[: context.task])) + context.step_in_task
+        learner.end_task()
+
+
+def train_until(learner: Learner, step: int) -> None:
+    for taken in steps_of(learner):
+        if taken == step:
+            return

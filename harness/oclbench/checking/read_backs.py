@@ -1,0 +1,35 @@
+"""Checks that a step would never make a GPU wait, with no GPU."""
+
+from itertools import islice
+
+import torch
+
+from oclbench.checking.probe import STEPS, Probe, steps_of, train_until
+from oclbench.checking.repeatability import saved_and_loaded
+from oclbench.checking.verdicts import Verdict, declared, failed, ok
+from oclbench.training.guard import GuardError, device_guard
+from oclbench.training.needs import Need
+from oclbench.training.plugins import describe_error
+
+META = torch.device("meta")
+# After which step, and for how many: the very first, then enough in the third task to meet periodic work.
+_STRETCHES = ((0, 2), (2 * STEPS + 4, 4))
+
+
+def never_reads_back(probe: Probe) -> Verdict:
+    """`end_task` may read back, so the state is reached on the CPU and then moved to the `meta` device."""
+    if Need.READ_BACK in probe.method.needs:
+        return declared(Need.READ_BACK)
+    with probe.learner() as real:
+        for start, count in _STRETCHES:
+            if start:
+                train_until(real, start)
+            with probe.learner(META) as guarded:
+                guarded.restore(saved_and_loaded(real))
+                try:
+                    with device_guard():
+                        for _ in islice(steps_of(guarded), count):
+                            pass
+                except GuardError as error:
+                    return failed(describe_error(error).removeprefix("GuardError: "))
+    return ok()

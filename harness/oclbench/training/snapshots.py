@@ -1,0 +1,123 @@
+"""Captures a method's state as tensors and plain values, and restores it into a newly set-up method.
+
+A snapshot names no class, so it loads with `weights_only=True`. Modules and other objects must therefore
+exist once `setup` has run; tensors, arrays, batches and containers may come and grow at any time.
+"""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oclbench.training.batch import Batch
+from oclbench.training.method import Method
+from oclbench.training.state import is_fixed, parts
+
+_PLAIN = (bool, int, float, str, bytes, type(None))
+_Node = dict[str, Any]
+
+
+class SnapshotError(Exception):
+    pass
+
+
+def capture(method: Method) -> _Node:
+    """The snapshot shares the method's tensors: save it before the next step."""
+    nodes: dict[int, tuple[Any, _Node]] = {}  # a value held twice is one node, and is one value again later
+
+    def encode(value: Any, path: str) -> Any:
+        if type(_plain(value)) in _PLAIN:
+            return _plain(value)
+        if id(value) not in nodes:
+            node: _Node = {}
+            nodes[id(value)] = value, node
+            node.update(_describe(value, path))
+            if node["kind"] in ("dict", "list", "tuple", "batch", "object"):
+                node["parts"] = {_plain(key): encode(part, f"{path}.{key}") for key, part in parts(value).items()}
+        return nodes[id(value)][1]
+
+    root: _Node = encode(method, "self")
+    return root
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _describe(value: Any, path: str) -> _Node:
+    if is_fixed(value):
+        return {"kind": "fixed"}
+    if isinstance(value, Tensor):
+        return {"kind": "tensor", "data": value.detach(), "learns": value.is_leaf and value.requires_grad}
+    if isinstance(value, np.ndarray):
+        return {"kind": "array", "data": torch.from_numpy(value.copy())}
+    if isinstance(value, np.random.Generator):
+        return {"kind": "generator", "data": value.bit_generator.state}
+    if isinstance(value, torch.Generator):
+        return {"kind": "torch-generator", "data": value.get_state()}
+    if isinstance(value, torch.optim.Optimizer):
+        return {"kind": "optimiser", "data": value.state_dict()}
+    if isinstance(value, set | frozenset):
+        return {"kind": "set", "data": [_plain(each) for each in value]}
+    for kind, classes in (("dict", dict), ("list", (list, deque)), ("tuple", tuple), ("batch", Batch)):
+        if isinstance(value, classes):
+            return {"kind": kind}
+    if not hasattr(value, "__dict__"):
+        raise SnapshotError(f"{path} is a {type(value).__name__}, which cannot be saved")
+    return {"kind": "object"}
+
+
+def restore(method: Method, snapshot: _Node) -> None:
+    values: dict[int, Any] = {}
+
+    def decode(node: Any, fresh: Any, path: str) -> Any:
+        """The saved value, in the place of `fresh`, which `setup` made (or None)."""
+        if not isinstance(node, dict):
+            return node
+        if id(node) not in values:
+            if fresh is None and node["kind"] in ("object", "generator", "torch-generator", "optimiser", "fixed"):
+                raise SnapshotError(f"{path} was made after `setup`. Make it there, and change it in place later")
+            values[id(node)] = fresh  # for an object that leads back to itself
+            own = {} if fresh is None or "parts" not in node else parts(fresh)
+            inner = {key: decode(part, own.get(key), f"{path}.{key}") for key, part in node.get("parts", {}).items()}
+            values[id(node)] = _rebuild(node, fresh, inner, method.device)
+        return values[id(node)]
+
+    decode(snapshot, method, "self")
+
+
+def _rebuild(node: _Node, fresh: Any, inner: dict[Any, Any], device: torch.device) -> Any:
+    match node["kind"]:
+        case "tensor" if isinstance(fresh, Tensor) and (isinstance(fresh, nn.Parameter) or fresh.requires_grad):
+            fresh.detach().copy_(node["data"])  # in place, since an optimiser may hold it
+        case "tensor":
+            return node["data"].to(getattr(fresh, "device", device), copy=True).requires_grad_(node["learns"])
+        case "array":
+            return node["data"].numpy().copy()
+        case "generator":
+            fresh.bit_generator.state = node["data"]
+        case "torch-generator":
+            fresh.set_state(node["data"])
+        case "optimiser":
+            # Whether it is fused depends on the device, and is not state.
+            pairs = zip(node["data"]["param_groups"], fresh.param_groups, strict=True)
+            groups = [saved | {"fused": own.get("fused")} for saved, own in pairs]
+            fresh.load_state_dict(node["data"] | {"param_groups": groups})
+        case "set":
+            return set(node["data"])
+        case "batch":
+            return Batch(**inner)
+        case "tuple":
+            return tuple(inner.values())
+        case "list":
+            return deque(inner.values(), fresh.maxlen) if isinstance(fresh, deque) else list(inner.values())
+        case "dict" if isinstance(fresh, dict):
+            fresh.clear()  # in place, to keep a defaultdict one
+            fresh.update(inner)
+        case "dict":
+            return inner
+        case "object":
+            vars(fresh).update(inner)
+    return fresh

@@ -1,0 +1,26 @@
+"""A-GEM: projects the gradient wherever it conflicts with that of one draw from the buffer."""
+
+from torch import Tensor
+
+from oclbench import Batch, Method
+from oclbench_methods.gradients import FlatGradients
+from oclbench_methods.weights import agem_weights
+
+
+class AGEM(Method):
+    name = "a-gem"
+    title = "A-GEM"
+    paper = "Chaudhry et al., ICLR 2019"
+
+    def setup(self) -> None:
+        self.gradients = FlatGradients(self)
+
+    def step(self, batch: Batch) -> Tensor:
+        loss = self.cross_entropy(batch)
+        if replay := self.buffer.draw(self.settings.replay_batch):
+            rows = self.gradients.of_each([self.cross_entropy(replay), loss])
+            self.gradients.descend(agem_weights(rows @ rows.T) @ rows)
+        else:
+            self.descend(loss)
+        self.buffer.add(batch)
+        return loss

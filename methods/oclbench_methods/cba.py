@@ -1,0 +1,56 @@
+"""CBA on ER: a small adaptor absorbs the bias towards the current task in training, and is dropped at test time."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from oclbench import Batch, Method, Need, Options, option
+from oclbench_methods.meta_learning import adapted, augmented
+
+
+class CBAOptions(Options):
+    adaptor_lr: float = option(1e-3, "the rate of the adaptor's Adam", gt=0)
+    adaptor_every: int = option(5, "steps between updates of the adaptor", ge=1)
+    adaptor_width: int = option(256, "the adaptor's hidden units", ge=1)
+
+
+class CBA(Method):
+    name = "cba"
+    title = "CBA"
+    paper = "Wang et al., ICCV 2023"
+    needs = frozenset({Need.TASKS})
+    options: CBAOptions
+
+    def setup(self) -> None:
+        width = self.options.adaptor_width
+        first, last = nn.Linear(self.classes, width), nn.Linear(width, self.classes)
+        for layer in (first, last):
+            nn.init.xavier_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        self.adaptor = nn.Sequential(first, nn.ReLU(), last).to(self.device)
+        self.adaptor_optimiser = torch.optim.Adam(self.adaptor.parameters(), self.options.adaptor_lr)
+
+    def step(self, batch: Batch) -> Tensor:
+        views = [augmented(self, part) for part in (batch, self.buffer.draw(self.settings.replay_batch)) if part]
+        if self.task > 0 and self.step_in_task % self.options.adaptor_every == 0:
+            self._train_adaptor(views)
+        loss = torch.stack([self._adapted_loss(self.network(view.images), view.labels) for view in views]).sum()
+        self.descend(loss)  # the network's optimiser alone: the adaptor stays as it is
+        self.buffer.add(batch)
+        return loss
+
+    def _adapted_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits + self.adaptor(logits.detach().softmax(1)), labels)
+
+    def _train_adaptor(self, views: list[Batch]) -> None:
+        """Moves the adaptor so that a step of the head, taken with it, does well on a fresh draw without it."""
+        fresh = augmented(self, self.buffer.draw(self.settings.replay_batch))
+        with torch.no_grad(), self.network.frozen_statistics():
+            *features, fresh_features = (self.network.features(view.images) for view in (*views, fresh))
+        head = self.network.head
+        inner = [self._adapted_loss(head(each), view.labels) for each, view in zip(features, views, strict=True)]
+        stepped = adapted(dict(head.named_parameters()), torch.stack(inner).sum(), self.settings.lr)
+        outer = F.cross_entropy(F.linear(fresh_features, stepped["weight"], stepped["bias"]), fresh.labels)
+        self.adaptor_optimiser.zero_grad()
+        outer.backward(inputs=list(self.adaptor.parameters()))
+        self.adaptor_optimiser.step()

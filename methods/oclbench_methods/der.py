@@ -1,0 +1,30 @@
+"""DER, dark experience replay: replays the logits that a sample had when it arrived."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from oclbench import Batch, Method, Options, option
+
+
+class DEROptions(Options):
+    alpha: float = option(0.3, "α, the weight of matching stored logits", ge=0)
+
+
+class DER(Method):
+    name = "der"
+    title = "DER"
+    paper = "Buzzega et al., NeurIPS 2020"
+    options: DEROptions
+
+    def step(self, batch: Batch) -> Tensor:
+        logits = self.logits(batch)
+        loss = F.cross_entropy(logits, batch.labels)
+        if self.buffer:
+            loss = loss + self.replay_loss()
+        self.descend(loss)
+        self.buffer.add(batch, logits=logits)
+        return loss
+
+    def replay_loss(self) -> Tensor:
+        replay = self.buffer.draw(self.settings.replay_batch)
+        return self.options.alpha * F.mse_loss(self.logits(replay), replay.extras["logits"])

@@ -1,0 +1,71 @@
+"""DVC: makes two views of each image agree, and replays the samples that the next step would disturb most."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from oclbench import Batch, Method, Network, Options, option
+
+
+class DVCOptions(Options):
+    consistency_weight: float = option(2.0, "λ, the weight of the views' distance from their joint prediction", ge=0)
+    candidates: int = option(50, "samples drawn from the buffer, of which a replay batch is chosen", ge=1)
+
+
+class DVC(Method):
+    name = "dvc"
+    title = "DVC"
+    paper = "Gu et al., CVPR 2022, as in mkd_ocl"
+    options: DVCOptions
+
+    def setup(self) -> None:
+        layers = nn.Linear(2 * self.classes, 128), nn.ReLU(), nn.Linear(128, self.classes)
+        self.combiner = nn.Sequential(*layers).to(self.device)
+        self.optimiser.add_param_group({"params": list(self.combiner.parameters())})
+
+    def step(self, batch: Batch) -> Tensor:
+        self.optimiser.zero_grad()
+        loss = self._loss(self._both_views(batch), batch.labels)
+        loss.backward()
+        if candidates := self.buffer.draw(self.options.candidates):
+            views, labels = self._both_views(candidates), candidates.labels
+            if len(candidates) > self.settings.replay_batch:
+                chosen = self._disturbance(views, labels).topk(self.settings.replay_batch).indices
+                views, labels = views[:, chosen], labels[chosen]
+            replay_loss = self._loss(views, labels)
+            replay_loss.backward()
+            loss = loss + replay_loss
+        self.optimiser.step()
+        self.buffer.add(batch)
+        return loss
+
+    def _both_views(self, batch: Batch) -> Tensor:
+        return torch.stack([batch.images, self.augment(batch.images)])
+
+    def _loss(self, views: Tensor, labels: Tensor) -> Tensor:
+        logits = F.normalize(self.network(views.flatten(0, 1)), dim=1)
+        raw, augmented = logits.chunk(2)
+        combined = self.combiner(torch.cat([raw, augmented], dim=1))
+        predictions = torch.stack([raw, augmented, combined]).softmax(2)
+        marginals = predictions.mean(1).clamp_min(2.2e-16)
+        negative_entropy = (marginals * marginals.log()).sum(1).mean()
+        distance = (predictions[:2] - predictions[2]).abs().mean()
+        return F.cross_entropy(logits, labels.repeat(2)) + negative_entropy + self.options.consistency_weight * distance
+
+    @torch.no_grad()
+    def _disturbance(self, views: Tensor, labels: Tensor) -> Tensor:
+        """How much a step on the stream batch alone would enlarge each sample's gradient at the head."""
+        one_hot = labels[:, None] == torch.arange(self.classes, device=self.device)
+
+        def gradient_size(network: Network) -> Tensor:
+            features = network.features(views.flatten(0, 1))[: len(labels)]
+            errors = F.normalize(network.head(features), dim=1).softmax(1) - one_hot.to(features.dtype)
+            return errors.abs().sum(1) * F.normalize(features, dim=1).abs().sum(1)
+
+        stepped = deepcopy(self.network)
+        gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
+        torch._foreach_add_(list(stepped.parameters()), gradients, alpha=-self.settings.lr)
+        with self.network.frozen_statistics():
+            return gradient_size(stepped) - gradient_size(self.network)

@@ -1,0 +1,45 @@
+"""MEGA: mixes the current gradient with the memory's, each by the size of its loss."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oclbench import Batch, Method, Need, Options, option
+from oclbench_methods.gradients import FlatGradients
+from oclbench_methods.weights import mega_i_weights, mega_ii_weights
+
+
+class MEGAOptions(Options):
+    variant: Literal["i", "ii"] = option("ii", "MEGA-I adds the memory's gradient; MEGA-II turns towards it")
+    threshold: float = option(0.1, "for MEGA-I, the current loss at which the memory's gradient is taken alone", gt=0)
+
+
+class MEGA(Method):
+    name = "mega"
+    title = "MEGA"
+    paper = "Guo et al., NeurIPS 2020"
+    needs = frozenset({Need.TASKS})
+    readings = ("variant",)
+    options: MEGAOptions
+
+    def setup(self) -> None:
+        self.gradients = FlatGradients(self)
+
+    def step(self, batch: Batch) -> Tensor:
+        loss = self.cross_entropy(batch)
+        past = self.random.permutation(np.flatnonzero(self.buffer.tasks < self.task))
+        if replay := self.buffer.take(past[: self.settings.replay_batch]):
+            losses = [self.cross_entropy(replay), loss]
+            rows = self.gradients.of_each(losses)
+            self.gradients.descend(self._weights(rows @ rows.T, torch.stack(losses).detach()) @ rows)
+        else:
+            self.descend(loss)
+        self.buffer.add(batch)
+        return loss
+
+    def _weights(self, gram: Tensor, losses: Tensor) -> Tensor:
+        if self.options.variant == "i":
+            return mega_i_weights(gram, losses, self.options.threshold)
+        return mega_ii_weights(gram, losses)

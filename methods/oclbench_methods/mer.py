@@ -1,0 +1,44 @@
+"""MER: for each stream sample, SGD on one image at a time, pulled back towards its start as in Reptile."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from oclbench import Batch, Method, Options, option
+from oclbench_methods.gradients import FlatGradients
+
+
+class MEROptions(Options):
+    beta: float = option(1.0, "β, the share of each list's progress that is kept", gt=0, le=1)
+    gamma: float = option(1.0, "γ, the share of all lists' progress that is kept", gt=0, le=1)
+    lists: int = option(1, "lists for each stream sample, each a draw followed by the sample", ge=1)
+
+
+class MER(Method):
+    name = "mer"
+    title = "MER"
+    paper = "Riemer et al., ICLR 2019"
+    options: MEROptions
+
+    def setup(self) -> None:
+        self.gradients = FlatGradients(self)
+
+    def step(self, batch: Batch) -> Tensor:
+        return torch.stack([self._learn(batch[row : row + 1]) for row in range(len(batch))]).mean()
+
+    def _learn(self, sample: Batch) -> Tensor:
+        start = self.gradients.weights()
+        for _ in range(self.options.lists):
+            list_start = self.gradients.weights()
+            listed = self.buffer.draw(self.settings.replay_batch) + sample
+            for image, label in zip(self.augment(listed.images).split(1), listed.labels.split(1), strict=True):
+                loss = F.cross_entropy(self.network(image), label)
+                self.descend(loss)
+            self._keep(self.options.beta, list_start)
+        self._keep(self.options.gamma, start)
+        self.buffer.add(sample)
+        return loss.detach()
+
+    @torch.no_grad()
+    def _keep(self, share: float, start: Tensor) -> None:
+        torch._foreach_lerp_(self.gradients.parameters, self.gradients.parts(start), 1 - share)
