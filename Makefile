@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint oracle install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --table demo --results build/demo/results
@@ -17,6 +17,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+oracle: $(INSTALLED)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[oracle]'
+	$(BIN)/python -c 'import avalanche.training'
+	$(BIN)/pytest -q tests/methods/test_against_avalanche.py
 
 install: $(INSTALLED)
 

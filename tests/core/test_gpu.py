@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from oclbench import Need
 from oclbench.training.registry import find_method, methods
 from oclbench.training.rehearsal import Rehearsal
 from support import saved_records, spec_of
@@ -10,7 +11,7 @@ from support import saved_records, spec_of
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("name", methods())
+@pytest.mark.parametrize("name", [name for name, method in methods().items() if Need.READ_BACK not in method.needs])
 def test_cuda_reports_no_synchronisation_in_a_step(name):
     rehearsal = Rehearsal(spec_of(name, protocol="fairocl").setup, find_method(name), torch.device("cuda"))
     rows = rehearsal.skip_to(3)

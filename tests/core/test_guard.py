@@ -14,7 +14,8 @@ META = torch.device("meta")
 
 
 def guarded_step(method, protocol, **overrides):
-    setup = spec_of(method.name, "digits", 40, protocol=protocol, batch_size=4, replay_batch=32, **overrides).setup
+    sizes = {"batch_size": 1, "replay_batch": 2} if method.name == "mer" else {"batch_size": 4, "replay_batch": 32}
+    setup = spec_of(method.name, "digits", 40, protocol=protocol, **sizes | overrides).setup
     rehearsal = Rehearsal(setup, method, META)
     rows = rehearsal.skip_to(3)
     meter = rehearsal.learner.meter
@@ -27,7 +28,8 @@ def guarded_step(method, protocol, **overrides):
 @pytest.mark.parametrize(
     ("name", "protocol", "overrides"),
     [
-        *((name, protocol, {}) for name in methods() for protocol in ("fairocl", "pocl")),
+        *((name, protocol, {}) for name in methods() for protocol in ("fairocl", "pocl") if name != "gem"),
+        ("mega", "pocl", {"variant": "i"}),
         ("fairocl", "fairocl", {"weights": "all-tasks", "class_coverage": True, "kd": False}),
         ("er", "fairocl", {"augmentation": "partial", "mean": (0.5, 0.5, 0.5), "standardise_first": True}),
     ],
@@ -36,6 +38,11 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(name, protocol, overr
     meter = guarded_step(find_method(name), protocol, **overrides)
     assert meter.forward > 0
     assert meter.backward > 0
+
+
+def test_gem_reads_back_for_its_quadratic_programme_alone(monkeypatch):
+    monkeypatch.setattr("oclbench_methods.gem.gem_weights", lambda gram, _: gram[0])
+    assert guarded_step(find_method("gem"), "pocl").backward > 0
 
 
 FAULTS = {
@@ -65,11 +72,10 @@ def test_the_guard_rejects(fault):
 def test_the_guard_sees_into_a_methods_backward_pass():
     class ReadsInBackward(find_method("er")):
         def descend(self, loss):
-            if self.buffer:
-                loss.register_hook(lambda gradient: torch.ones(1) @ gradient[None])
+            loss.register_hook(lambda gradient: torch.linalg.inv(gradient.view(1, 1)).view(()))
             super().descend(loss)
 
-    with pytest.raises(GuardError, match="mixes a CPU tensor"):
+    with pytest.raises(GuardError, match="waits for the device"):
         guarded_step(ReadsInBackward, "pocl")
 
 

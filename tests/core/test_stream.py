@@ -47,3 +47,15 @@ def test_the_order_follows_the_seed_and_not_the_method_or_batch_size():
 
     assert order(method="er") == order(method="fairocl", batch_size=32)
     assert order(seed=0, class_order="natural") != order(seed=1, class_order="natural")
+
+
+@pytest.mark.parametrize("imbalance", ["normal", "reversed"])
+def test_pocls_imbalanced_streams(imbalance):
+    labels, direction = np.arange(50_000) % 10, 1 if imbalance == "normal" else -1
+    counts = [5000, 4629, 4286, 3968, 3674, 3401, 3149, 2916, 2700, 2500][::direction]
+    options = {"dataset": "cifar10", "protocol": "pocl", "imbalance": imbalance}
+    streams = [Stream(spec_of(seed=seed, drop_last=False, **options), labels) for seed in (0, 1)]
+    first, second = (np.sort(np.concatenate([rows for task in each.phases for rows in task])) for each in streams)
+    assert np.bincount(labels[first]).tolist() == counts
+    assert np.array_equal(first, second)
+    assert [len(task) for task in Stream(spec_of(**options), labels).phases] == [300, 257, 221, 189, 162][::direction]

@@ -74,3 +74,9 @@ def test_task_weights_are_traced_under_their_tasks():
     *past, current = trace.values[-1]
     assert (len(past), current) == (4, 1)
     assert np.mean(past) == pytest.approx(1, abs=0.01)
+
+
+def test_joint_has_the_last_row_alone():
+    record = run_of("joint").train()
+    assert [len(row) for row in record.accuracy] == [5]
+    assert acc(record.accuracy) > 85

@@ -5,7 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize
 
-from oclbench_methods import alpha_fair_weights, min_norm_weights
+from oclbench_methods import (
+    agem_weights,
+    alpha_fair_weights,
+    gem_weights,
+    mega_i_weights,
+    mega_ii_weights,
+    min_norm_weights,
+    uniform_weights,
+)
 
 ALPHAS = [0.01, 0.1, 0.5, 1, 1.5, 2, 5, 20, 100]
 
@@ -100,3 +108,48 @@ def test_min_norm_by_hand():
     assert min_norm_weights(torch.tensor([[1.0, 0], [0, 4]])).tolist() == pytest.approx([0.8, 0.2])
     assert min_norm_weights(torch.tensor([[1.0, 2], [2, 4]])).tolist() == [1, 0]
     assert min_norm_weights(torch.zeros(3, 3)).tolist() == pytest.approx([1 / 3] * 3)
+
+
+def test_uniform_weights_sum_the_gradients():
+    assert uniform_weights(torch.tensor([[4.0, 1], [1, 9]])).tolist() == [1, 1]
+
+
+@given(gradients(most=2).filter(lambda rows: len(rows) == 2))
+def test_gem_for_one_past_task_with_no_margin_or_ridge_is_a_gem(rows):
+    torch.testing.assert_close(gem_weights(rows @ rows.T, margin=0, ridge=0), agem_weights(rows @ rows.T))
+
+
+@given(gradients(most=8).filter(lambda rows: len(rows) > 1))
+def test_gem_is_the_nearest_direction_that_harms_no_past_task(rows):
+    weights = gem_weights(rows @ rows.T, margin=0, ridge=0)
+    agreement = rows[:-1] @ (weights @ rows)
+    assert weights.min() >= 0
+    assert agreement.min() >= -1e-8
+    assert (weights[:-1] * agreement).abs().max() <= 1e-7  # complementary slackness: it moved no further than needed
+
+
+@given(gradients(most=8).filter(lambda rows: len(rows) > 1))
+def test_a_gem_projects_against_the_past_tasks_mean(rows):
+    current, mean = rows[-1], rows[:-1].mean(0)
+    expected = current - (current @ mean).clamp_max(0) / (mean @ mean) * mean
+    torch.testing.assert_close(agem_weights(rows @ rows.T) @ rows, expected)
+
+
+def test_mega_by_hand():
+    rows, losses = torch.tensor([[0.0, 1], [5, 0]]), torch.tensor([3.0, 4])
+    assert mega_i_weights(rows @ rows.T, losses).tolist() == [0.75, 1]
+    assert mega_i_weights(rows @ rows.T, losses, threshold=4).tolist() == [1, 0]
+    assert (mega_ii_weights(rows @ rows.T, losses) @ rows).tolist() == pytest.approx([4, 3])
+
+
+@pytest.mark.parametrize("rows", [[[0, 0], [0, 0]], [[0, 0], [3, 4]], [[3, 4], [0, 0]], [[-3, -4], [3, 4]]])
+def test_degenerate_gradients_give_finite_weights(rows):
+    rows = torch.tensor(rows, dtype=torch.float32)
+    gram = rows @ rows.T
+    for weights in (
+        agem_weights(gram),
+        gem_weights(gram),
+        gem_weights(gram, 0, 0),
+        mega_ii_weights(gram, torch.ones(2)),
+    ):
+        assert (weights @ rows).norm() <= 5.001

@@ -41,6 +41,7 @@ def test_table_1_has_the_papers_grid_and_settings():
     assert (pocl.options.reading, pocl.settings.width, pocl.settings.tasks) == ("released", 64, 10)
     assert (pocl.settings.optimiser, pocl.settings.batch_size, pocl.settings.replay_batch) == ("sgd", 32, 300)
     assert ("pocl", "imagenet100", 2000) not in setups
+    assert len(plan_of("1").runs) == 465
 
 
 @pytest.mark.parametrize("smoke", [False, True])
@@ -150,6 +151,9 @@ def test_gpus_are_handed_out_as_the_strings_they_are(monkeypatch):
         ("--protocol pocl --method er --dataset digits", "needs a buffer"),
         ("--protocol pocl --method sgd --dataset micro --set batch_size=128", "nothing would be trained"),
         ("--protocol fairocl --method sgd --dataset micro --set stem=imagenet", "one pixel"),
+        ("--protocol pocl --method gem --dataset digits --buffer 4", "--buffer of at least 5"),
+        ("--protocol pocl --method la-maml --dataset digits --buffer 4 --set optimiser=adam", "needs optimiser=sgd"),
+        ("--table 1 --set imbalance_ratio=10", "needs imbalance=normal"),
         ("--protocol pocl", "needs --method"),
         ("", "Give either --table"),
     ],

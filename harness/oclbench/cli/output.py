@@ -21,7 +21,11 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*map(str, row))
-    console.print(table)
+    if console.is_terminal:
+        console.print(table)
+        return
+    for line in console.render_lines(table, pad=False):  # a log needs no padding at the ends of lines
+        console.print("".join(segment.text for segment in line).rstrip())
 
 
 def print_json(value: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from statistics import mode
 from typing import Any
 
 from rich.console import Console
@@ -87,20 +88,23 @@ class PlanView:
             console.print(f"  {dataset}: {methods}; buffer {buffers}; seeds {seeds}")
 
     def _print_settings(self, console: Console) -> None:
-        """One line for each cell. What all of them share is said once."""
-        settings = [entry.setup.settings.model_dump(mode="json") for entry in self.plan.entries]
-        shared = {key: value for key, value in settings[0].items() if all(each[key] == value for each in settings)}
-        console.print(f"Every run: {_assignments(shared)}\n")
-        headers = ["Method", "Dataset", "Buffer", "To run", "Each", "Settings"]
-        print_table(console, headers, (self._row(entry, shared) for entry in self.plan.entries))
-        console.print()
+        """For each dataset, its usual settings; then each cell, with its options and where it departs from those."""
+        for dataset in dict.fromkeys(entry.setup.data.name for entry in self.plan.entries):
+            entries = [entry for entry in self.plan.entries if entry.setup.data.name == dataset]
+            settings = [entry.setup.settings.identity() for entry in entries]
+            keys = [key for key in settings[0] if all(key in each for each in settings)]
+            usual = {key: mode(_text(each[key]) for each in settings) for key in keys}
+            console.print(f"{dataset}: {_assignments(usual)}")
+            headers = ["Method", "Buffer", "To run", "Each", "Own settings"]
+            print_table(console, headers, (self._row(entry, usual) for entry in entries))
+            console.print()
 
-    def _row(self, entry: Entry, shared: dict[str, Any]) -> list[object]:
+    def _row(self, entry: Entry, usual: dict[str, str]) -> list[object]:
         setup = entry.setup
-        own = setup.settings.model_dump(mode="json", exclude=set(shared)) | setup.options.model_dump(mode="json")
+        own = {key: value for key, value in setup.settings.identity().items() if _text(value) != usual.get(key)}
         each = duration(self.seconds[setup.id]) if setup.id in self.seconds else ""
         to_run = f"{self._to_run[setup.id]} of {len(entry.runs)}"
-        return [entry.label, setup.data.name, setup.buffer, to_run, each, _assignments(own)]
+        return [entry.label, setup.buffer, to_run, each, _assignments(own | setup.options.identity())]
 
     def _print_advice(self, console: Console) -> None:
         setup = min((run.setup for run in self.missing), key=lambda setup: self.seconds[setup.id])
@@ -111,6 +115,10 @@ class PlanView:
         console.print("Finished runs are kept, so you can stop at any time and go on later.")
 
 
+def _text(value: object) -> str:
+    """As `--set` takes it."""
+    return str(value).lower().replace(" ", "")
+
+
 def _assignments(values: dict[str, Any]) -> str:
-    """As `--set` takes them."""
-    return " ".join(f"{key}={str(value).lower().replace(' ', '')}" for key, value in values.items())
+    return " ".join(f"{key}={_text(value)}" for key, value in values.items())

@@ -63,7 +63,7 @@ def _mean_step(setup: Setup, device: torch.device) -> _Step:
 def _seconds_per_image(architecture: Settings, size: int, device: torch.device) -> tuple[float, float]:
     """Forward and backward, on a batch large enough to time."""
     network = build_network(architecture, size, 10).to(device)
-    count = 2
+    count = 8
 
     def measure() -> tuple[float, float]:
         images = torch.rand(count, 3, size, size, device=device)

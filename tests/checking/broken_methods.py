@@ -1,0 +1,175 @@
+"""Methods with one deliberate fault each. Most are faults that real libraries have shipped."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from oclbench import Need
+from oclbench_methods.er import ER
+from oclbench_methods.ewc import EWC
+
+
+class NeverSteps(ER):
+    name = "never-steps"
+
+    def descend(self, loss):
+        loss.backward()
+
+
+class StopsLearning(ER):
+    name = "stops-learning"
+    needs = frozenset({Need.TASKS})
+
+    def descend(self, loss):
+        if self.task == 0:
+            super().descend(loss)
+
+
+class GlobalRandomness(ER):
+    name = "global-randomness"
+
+    def descend(self, loss):
+        super().descend(loss * np.random.random())  # noqa: NPY002
+
+
+class HiddenState(ER):
+    name = "hidden-state"
+
+    def setup(self):
+        counter = itertools.count(1)
+        self.next_step = lambda: next(counter)
+
+    def descend(self, loss):
+        super().descend(loss / self.next_step())
+
+
+class UnsavableState(ER):
+    name = "unsavable-state"
+
+    def setup(self):
+        self.counter = itertools.count()
+
+
+class LateModule(ER):
+    name = "late-module"
+
+    def descend(self, loss):
+        self.extra = torch.nn.Linear(1, 1)
+        super().descend(loss)
+
+
+class TestTimeStatistics(ER):
+    name = "test-time-statistics"
+
+    def predictor(self):
+        return lambda images: self.network.train()(images)
+
+
+class ZeroPenalty(EWC):
+    name = "zero-penalty"
+
+    def end_task(self):
+        super().end_task()
+        self.fisher.zero_()
+
+
+class MovesStatistics(EWC):
+    name = "moves-statistics"
+
+    def end_task(self):
+        for batch in self.revisit(4):
+            self.logits(batch)
+
+
+class AddsTwice(ER):
+    name = "adds-twice"
+
+    def step(self, batch):
+        self.buffer.add(batch)
+        return super().step(batch)
+
+
+class ReadsTheDataset(ER):
+    name = "reads-the-dataset"
+
+    def step(self, batch):
+        self.descend(self.cross_entropy(self.buffer._feed.batch(np.arange(5))))
+        return super().step(batch)
+
+
+class UndeclaredSecondPass(EWC):
+    name = "undeclared-second-pass"
+    needs = frozenset({Need.TASKS})
+
+
+class KeepsABatch(ER):
+    name = "keeps-a-batch"
+
+    def step(self, batch):
+        self.previous = batch
+        return super().step(batch)
+
+
+class HoardsFeatures(ER):
+    name = "hoards-features"
+
+    def setup(self):
+        self.features = []
+
+    def step(self, batch):
+        self.features.append(self.network.features(batch.images).detach())
+        return super().step(batch)
+
+
+class SweepsTheBuffer(ER):
+    name = "sweeps-the-buffer"
+
+    def step(self, batch):
+        loss = self.cross_entropy(self.buffer.draw(len(self.buffer)) + batch)
+        self.descend(loss)
+        self.buffer.add(batch)
+        return loss
+
+
+class AsksForTasks(ER):
+    name = "asks-for-tasks"
+
+    def step(self, batch):
+        return super().step(batch) * batch.tasks[0]
+
+
+class PeeksAtTasks(ER):
+    name = "peeks-at-tasks"
+
+    def descend(self, loss):
+        super().descend(loss / (1 + self._context.task))
+
+
+class ReadsBack(ER):
+    name = "reads-back"
+
+    def descend(self, loss):
+        if loss.item() > 0:
+            super().descend(loss)
+
+
+class ReadsBackNowAndThen(ER):
+    name = "reads-back-now-and-then"
+    needs = frozenset({Need.TASKS})
+
+    def descend(self, loss):
+        if self.task > 1 and self.step_in_task % 5 == 0:
+            loss.item()
+        super().descend(loss)
+
+
+class ForgetsTheDevice(ER):
+    name = "forgets-the-device"
+
+    def setup(self):
+        self.class_weights = torch.ones(self.classes)
+
+    def cross_entropy(self, batch):
+        return F.cross_entropy(self.logits(batch), batch.labels, self.class_weights)

@@ -1,0 +1,101 @@
+"""Each check can fail. That every built-in method passes them all is a step of `.ci/run`."""
+
+import re
+from collections import defaultdict, deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from oclbench.checking import fair_play, learning, read_backs, repeatability
+from oclbench.checking.checks import CHECKS, run_check
+from oclbench.checking.probe import Probe
+from oclbench.training.plugins import load_plugin
+from oclbench.training.registry import find_method
+
+BROKEN = load_plugin(Path(__file__).with_name("broken_methods.py"))
+CAUGHT_BY = {
+    "never-steps": (learning.learns, "75% is needed"),
+    "stops-learning": (learning.learns, "75% is needed"),
+    "global-randomness": (repeatability.repeats, "two runs differ"),
+    "hidden-state": (repeatability.resumes, "ends differently"),
+    "unsavable-state": (repeatability.resumes, "self.counter is a count"),
+    "late-module": (repeatability.resumes, "self.extra was made after `setup`"),
+    "test-time-statistics": (repeatability.evaluation_is_harmless, "ends differently"),
+    "moves-statistics": (repeatability.task_end_keeps_statistics, "they moved"),
+    "zero-penalty": (learning.options_matter, "given for: penalty"),
+    "adds-twice": (fair_play.sees_samples_once, "Add each batch once"),
+    "reads-the-dataset": (fair_play.sees_samples_once, "outside the stream"),
+    "undeclared-second-pass": (fair_play.sees_samples_once, "Need.SECOND_PASS"),
+    "keeps-a-batch": (fair_play.keeps_to_its_buffer, "self.previous.images"),
+    "hoards-features": (fair_play.keeps_to_its_buffer, "grew by"),
+    "sweeps-the-buffer": (fair_play.replay_is_bounded, "times the images"),
+    "asks-for-tasks": (fair_play.is_blind_to_tasks, "batch.tasks gives task identities"),
+    "peeks-at-tasks": (fair_play.is_blind_to_tasks, "one long task"),
+    "reads-back": (read_backs.never_reads_back, "broken_methods.py, line"),
+    "reads-back-now-and-then": (read_backs.never_reads_back, "waits for the device"),
+    "forgets-the-device": (read_backs.never_reads_back, "mixes a CPU tensor"),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_fault_is_caught_and_named(name):
+    check, message = CAUGHT_BY[name]
+    verdict = run_check(check, Probe(BROKEN[name]))
+    assert (verdict.status, message in verdict.detail) == ("failed", True), verdict.detail
+
+
+def test_every_check_has_a_method_that_fails_it():
+    assert {check for check, _ in CAUGHT_BY.values()} == set(CHECKS.values())
+
+
+def test_state_of_any_ordinary_shape_resumes_with_no_code_in_the_method():
+    class Eclectic(find_method("er")):
+        def setup(self):
+            self.recent, self.counts, self.labels = deque(maxlen=3), defaultdict(int), set()
+            self.scale, self.history = None, np.zeros(0)
+            self.dropout = torch.nn.Dropout(0.1)
+            self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimiser, 0.99)
+
+        def descend(self, loss):
+            self.recent.append(loss.detach())
+            self.counts[np.int64(len(self.buffer) % 4)] += 1
+            self.labels.add(len(self.buffer))
+            self.history = np.append(self.history, self.random.random())
+            self.scale = self.same_scale = sum(self.recent) if self.scale is None else self.scale.add_(1)
+            mixed = sum(self.recent) + self.counts[0] + len(self.labels) + self.history.mean() + self.same_scale
+            super().descend(self.dropout(loss.expand(4)).mean() / mixed)
+            self.schedule.step()
+
+    assert run_check(repeatability.resumes, Probe(Eclectic)).detail == ""
+
+
+def test_the_method_in_the_docs_passes_as_a_plugin(bench):
+    page = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text()
+    Path("random.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    status, printed = bench("check", "--plugin", "random.py")
+    assert (status, printed.count("  ok ")) == (0, len(CHECKS)), printed
+
+
+def test_exceptions_are_shown_and_failures_set_the_status(bench):
+    status, printed = bench("check", "GEM", "reads-back", "--plugin", Path(__file__).with_name("broken_methods.py"))
+    assert "declared Its step is free of read-backs: it declares a read-back" in printed
+    assert (status, printed.splitlines()[-1]) == (1, "1 check failed, in: reads-back.")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "no Python file"),
+        ("x = 1", "defines no method"),
+        ("def broken(:", "SyntaxError"),
+        ("\nimport no_such_package", "(mine.py, line 2)"),
+        ("from oclbench import Method\nclass Mine(Method):\n    name = 'ER'", "name of a built-in"),
+    ],
+)
+def test_a_faulty_plugin_is_refused(bench, source, message):
+    if source:
+        Path("mine.py").write_text(source)
+    status, printed = bench("check", "mine", "--plugin", "mine.py")
+    assert (status, message in printed) == (2, True), printed

@@ -1,0 +1,40 @@
+"""Every method, under both protocols and at awkward sizes."""
+
+import pytest
+
+from oclbench.base.errors import InputError
+from oclbench.data.catalogue import KNOWN
+from oclbench.training.registry import methods
+from support import run_of, spec_of
+
+
+@pytest.mark.parametrize("protocol", ["fairocl", "pocl"])
+@pytest.mark.parametrize("name", methods())
+def test_every_method_resolves_on_every_dataset(name, protocol):
+    setups = [spec_of(name, dataset, 1000, protocol=protocol).setup for dataset in KNOWN]
+    assert len({setup.id for setup in setups}) == len(KNOWN)
+
+
+# A buffer below the class count and the replay batch, one larger than the stream, and a single slot.
+@pytest.mark.parametrize(("protocol", "buffer"), [("fairocl", 3), ("pocl", 5000), ("demo", 1)])
+@pytest.mark.parametrize("name", methods())
+def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
+    sizes = {"network": "tiny", "width": 4, "batch_size": 3, "replay_batch": 8, "drop_last": False}
+    if (name, buffer) == ("gem", 1):
+        with pytest.raises(InputError, match="at least 2"):
+            spec_of(name, "micro", buffer, protocol=protocol)
+        return
+    run = run_of(name, "micro", buffer, protocol=protocol, **sizes)
+    stream = run.learner.stream
+    stream.phases = [[*batches[:7], batches[7][:1]] for batches in stream.phases]
+    record = run.train()
+    assert (record.status, record.cost.steps) == ("done", 8 * len(stream.phases))
+    assert len(run.learner.method.buffer) <= buffer
+
+
+@pytest.mark.parametrize("name", methods())
+def test_every_method_runs_on_a_resnet_in_bf16(name):
+    options = {"network": "resnet18", "width": 2, "precision": "bf16", "batch_size": 2, "replay_batch": 3}
+    run = run_of(name, "micro", 6, **options)
+    run.learner.stream.phases = [batches[:2] for batches in run.learner.stream.phases]
+    assert run.train().status == "done"
