@@ -128,3 +128,10 @@ def test_a_report_needs_no_torch_and_gives_the_same_bytes(bench):
 def test_text_stays_text():
     assert escape("[50%] a_b & \\input{x}") == r"{[}50\%{]} a\_b \& {\textbackslash}input\{x\}"
     assert escape("日\n\n--x") == "(U+65E5) -{}-x"
+
+
+def test_a_failure_never_replaces_a_result():
+    (run,) = planned("3", methods=["er"], seeds=[0])
+    finish(run)
+    Record.of(run, "failed").save(RESULTS)
+    assert load_records(RESULTS)[0][run.id].status == "done"

@@ -96,8 +96,11 @@ class Record(BaseModel):
         )
 
     def save(self, results: Path) -> None:
-        name = f"m{self.buffer}-seed{self.seed}-{self.id}.json"
-        write_json(results / self.dataset / self.method / name, self.model_dump(mode="json"))
+        """A run that was done again and failed leaves the earlier result in place."""
+        path = results / self.dataset / self.method / f"m{self.buffer}-seed{self.seed}-{self.id}.json"
+        earlier, _ = read_all(Record, [path], RECORD_FORMAT)
+        if self.status != "failed" or all(record.status == "failed" for record in earlier):
+            write_json(path, self.model_dump(mode="json"))
 
 
 def read_stored(model: type[Stored], path: Path, newest_format: int) -> Stored:

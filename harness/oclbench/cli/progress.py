@@ -35,7 +35,13 @@ class RunProgress:
             TaskProgressColumn(),
             TimeElapsedColumn(),
         )
-        self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._bars = Progress(
+            *columns,
+            console=console,
+            transient=True,
+            auto_refresh=False,  # its thread would redraw while a line is being printed, and erase that line
+            disable=not console.is_terminal,
+        )
         self._overall = self._bars.add_task("All runs", total=1)
         self._running: dict[str, TaskID] = {}
 
@@ -55,7 +61,7 @@ class RunProgress:
             done = sum(self._sizes[name] * share for name, share in self._shares.items()) / sum(self._sizes.values())
             now = time.monotonic()
             left = f", roughly {duration((now - self._started) * (1 - done) / done)} left" if done else ""
-            self._bars.update(self._overall, completed=done, description=f"All runs{left}")
+            self._bars.update(self._overall, completed=done, description=f"All runs{left}", refresh=True)
             if not self._console.is_terminal and now - self._last_note > _SECONDS_BETWEEN_NOTES:
                 self._last_note = now
                 self._console.print(f"{done:.0%} of the work is done{left}")

@@ -36,7 +36,7 @@ def find_source(path: Path, scratch: Path, choose_classes: ClassChooser) -> Sour
         if len(inner) != 1:
             break
         folder = inner[0]  # archives wrap their content in a folder or two
-    if inner and all(any(map(is_image, path.iterdir())) for path in inner[:1] + inner[-1:]):
+    if any(is_image(file) for each in inner for file in each.iterdir()):
         return read_unsplit_folders(folder, choose_classes)
     raise InputError(f"Found no dataset in {path}. {_EXPECTED}")
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 from rich.console import Console
@@ -58,18 +59,15 @@ def prepare(
     """Nothing is visible under the dataset's name until all of it is written and checked."""
     target = store.folder(name)
     require_writable(target.parent, "--data")
-    with (
-        FileLock(target.with_name(f".{name}.lock")),
-        TemporaryDirectory(prefix=f".{name}-", dir=target.parent) as scratch,
-    ):
+    with FileLock(target.with_name(f".{name}.lock")), _scratch(target.with_name(f".{name}.part")) as scratch:
         if isinstance(origin, Download):
             if store.is_ready(name) and not replace:  # another process had the lock first
                 return store.info(name)
             origin = fetch(origin, store.root / "downloads", console)
         if name == "imagenet100":
             size = KNOWN[name].info.size
-        source = _read(name, origin, Path(scratch, "unpacked"), classes)
-        draft = Path(scratch, name)
+        source = _read(name, origin, scratch / "unpacked", classes)
+        draft = scratch / "draft"
         draft.mkdir()
         description = convert(name, source, size, draft, console)
         _check_content(description.info, origin)
@@ -81,6 +79,17 @@ def prepare(
         shutil.rmtree(target, ignore_errors=True)
         draft.rename(target)
         return description.info
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """Always the same folder, so that the gigabytes which a killed process left there are cleared."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read(name: str, path: Path, scratch: Path, selection: str) -> Source:

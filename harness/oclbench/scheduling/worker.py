@@ -5,12 +5,13 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from concurrent.futures import BrokenExecutor, Future
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
-from oclbench.scheduling.slots import Slot
+if TYPE_CHECKING:  # a new worker runs `_follow_parent` before it spends seconds importing torch
+    from oclbench.scheduling.slots import Slot
 
 Result = TypeVar("Result")
 
@@ -18,16 +19,21 @@ Result = TypeVar("Result")
 class Worker:
     """An executor of its own, because a dead process breaks every task of the pool that it belongs to."""
 
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: "Slot") -> None:
         self.slot = slot
         self._executor: Any = None
 
     def submit(self, function: Callable[..., Result], *arguments: object) -> "Future[Result]":
-        if self._executor is None:
-            self._executor = ProcessPoolExecutor(
-                1, initializer=_follow_parent, initargs=(os.getpid(),), env=self.slot.environment
-            )
-        future: Future[Result] = self._executor.submit(function, *arguments)
+        future: Future[Result]
+        if self._executor is not None:
+            try:
+                future = self._executor.submit(function, *arguments)
+                return future
+            except BrokenExecutor:  # it died while idle
+                self.stop()
+        environment = self.slot.environment
+        self._executor = ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment)
+        future = self._executor.submit(function, *arguments)
         return future
 
     def stop(self) -> None:
