@@ -2,17 +2,21 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from oclbench.base.files import write_json
 from oclbench.base.manifests import save_manifests
-from oclbench.base.records import Cost, Execution, Record
+from oclbench.base.records import Cost, Execution, Record, Trace
+from oclbench.data.store import DESCRIPTION, Description
 from oclbench.scheduling.plan import Request, make_plan
 from support import STORE
 
 RESULTS = Path("results")
 
 
-def planned(table, **request):
+def planned(*tables, **request):
     """Leaves the manifests that `bench run` would, and returns its runs."""
-    plan = make_plan(Request(tables=[table], **request), STORE)
+    plan = make_plan(Request(tables=list(tables), **request), STORE)
     save_manifests(plan.manifests, RESULTS)
     return plan.runs
 
@@ -29,6 +33,43 @@ def finish(run, final=50.0, seconds=1.0, neighbours=0, device="Some CPU"):
         cost=Cost(train_seconds=seconds),
         execution=Execution(device=device, threads=1, neighbours=neighbours, environment={}),
     ).save(RESULTS)
+
+
+def finish_plausibly(run):
+    """A record of the real size and shape, with numbers drawn from the run's id."""
+    random, setup = np.random.default_rng(int(run.id, 16)), run.setup
+    tasks, classes = setup.settings.tasks, setup.data.classes
+    level = np.random.default_rng(int(setup.id, 16)).uniform(20, 60)
+    rows = [[*random.normal(level, 5, row).clip(0, 100), random.uniform(70, 90)] for row in range(tasks)]
+    rows = rows[-1:] if setup.method == "joint" else rows
+    steps = list(range(50, 5001, 50))
+    traces = {"loss": Trace(steps=steps, values=random.random((100, 1)).round(4).tolist())}
+    if setup.method in ("fairocl", "pocl"):
+        weights = [[*random.uniform(0.5, 1.5, point * tasks // 100).round(4), 1] for point in range(100)]
+        traces["task_weights"] = Trace(steps=steps, values=weights)
+    images = int(level**4)
+    Record.of(
+        run,
+        "done",
+        accuracy=rows,
+        class_order=np.arange(classes).reshape(tasks, -1).tolist(),
+        task_confusion=[
+            (random.integers(1, 99, (len(row), tasks)) + 500 * np.eye(len(row), tasks, dtype=int)).tolist()
+            for row in rows
+        ],
+        class_correct=random.integers(0, 50, (len(rows), classes)).tolist(),
+        traces=traces,
+        cost=Cost(train_seconds=level**2, images_forward=images, images_backward=images, kept_bytes=20 * images),
+        execution=Execution(device="Some GPU", threads=1, neighbours=0, environment={}),
+    ).save(RESULTS)
+
+
+def pretend_prepared():
+    """Gives the two datasets that have no known fingerprint one, so that their cells can be planned."""
+    for name in ("tinyimagenet", "imagenet100"):
+        info = STORE.info(name).model_copy(update={"fingerprint": "0" * 16})
+        description = Description(info=info, class_names=[], digests={})
+        write_json(STORE.folder(name) / DESCRIPTION, description.model_dump(mode="json"))
 
 
 def tex(name):

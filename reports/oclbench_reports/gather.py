@@ -1,30 +1,44 @@
-"""Sets each cell of a table beside its records."""
+"""Reads a results folder, and sets each cell of each table beside its records."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, TypeVar
 
-from oclbench.base.manifests import Manifest
-from oclbench.base.records import Record
+from oclbench.base.errors import InputError
+from oclbench.base.illustrations import Illustration, load_illustrations
+from oclbench.base.manifests import Manifest, load_manifests
+from oclbench.base.metrics import Metric
+from oclbench.base.records import Record, load_records
+from oclbench.base.settings import as_typed
+from oclbench.base.tables import Place, Scenario, Table, table_id
+from oclbench_reports.unlisted import manifests_for
 
 
 @dataclass(frozen=True)
 class CellRuns:
     """The runs of one setup. Nothing else can enter the cell."""
 
-    records: list[Record]
-    missing_seeds: list[int]  # asked for, but with no record
-    reading: str
+    setup: str = ""
+    records: list[Record] = field(default_factory=list)
+    missing_seeds: list[int] = field(default_factory=list)  # asked for, but with no record
+    reading: str = ""
+    command: str = ""
 
     @property
     def done(self) -> list[Record]:
         return [record for record in self.records if record.status == "done"]
 
+    def by_seed(self, of: Metric) -> dict[int, float]:
+        return {record.seed: value for record in self.done if (value := of.of(record)) is not None}
+
     def troubles(self) -> dict[str, list[int]]:
         """The seeds that the mean lacks, by reason."""
         seeds = {
             status: [record.seed for record in self.records if record.status == status]
-            for status in ("failed", "diverged")
+            for status in ("diverged", "failed")
         }
         return {reason: found for reason, found in (seeds | {"missing": self.missing_seeds}).items() if found}
 
@@ -32,13 +46,32 @@ class CellRuns:
 @dataclass(frozen=True)
 class Gathered:
     manifest: Manifest
-    cells: dict[tuple[int, str, int], CellRuns]
+    cells: dict[Place, CellRuns]
 
-    def cell(self, row: int, dataset: str, buffer: int) -> CellRuns:
-        return self.cells.get((row, dataset, buffer), CellRuns([], [], ""))
+    @property
+    def table(self) -> Table:
+        return self.manifest.table
 
-    def dataset_title(self, dataset: str) -> str:
-        return self.manifest.dataset_titles.get(dataset, dataset)
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def table_id(self) -> str:
+        return self.manifest.table_id
+
+    def cell(self, place: Place) -> CellRuns:
+        return self.cells.get(place) or CellRuns()
+
+    def headings(self, scenario: Scenario) -> list[str]:
+        dataset = self.manifest.dataset_titles.get(scenario.dataset, scenario.dataset)
+        return [dataset, f"M={scenario.buffer}", scenario.label]
+
+    def scenario_name(self, scenario: Scenario) -> str:
+        return ", ".join(filter(None, self.headings(scenario)))
+
+    def place_name(self, place: Place) -> str:
+        return f"{self.table.row_name(place.row)} on {self.scenario_name(place.scenario)}"
 
     @property
     def marks(self) -> list[str]:
@@ -46,16 +79,35 @@ class Gathered:
         manifest = self.manifest
         marks = ["Smoke run (embedded digits, tiny network): not a result."] if manifest.smoke else []
         if manifest.overrides:
-            changes = ", ".join(f"{key} = {str(value).lower()}" for key, value in manifest.overrides.items())
+            changes = ", ".join(f"{key} = {as_typed(value)}" for key, value in manifest.overrides.items())
             marks.append(f"Variation with {changes}.")
         return marks
 
 
-def by_setup(records: Iterable[Record]) -> dict[str, list[Record]]:
-    groups = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.method, record.setup, record.seed)):
-        groups[record.setup].append(record)
-    return dict(groups)
+@dataclass(frozen=True)
+class Results:
+    tables: dict[str, Gathered]
+    illustrations: dict[str, Illustration]
+    problems: list[str]  # files that could not be read
+
+
+def read_results(folder: Path) -> Results:
+    gc.disable()  # records are many small lists and no cycles; the collector would walk them over and over
+    try:
+        records, problems = load_records(folder)
+    finally:
+        gc.freeze()
+        gc.enable()
+    listed, manifest_problems = load_manifests(folder)
+    illustrations, illustration_problems = load_illustrations(folder)
+
+    setups = defaultdict(list)
+    for record in sorted(records.values(), key=lambda record: (record.method, record.setup, record.seed)):
+        setups[record.setup].append(record)
+    placed = {cell.setup for manifest in listed.values() for cell in manifest.cells}
+    unlisted = manifests_for(runs[0] for setup, runs in setups.items() if setup not in placed)
+    tables = {manifest.name: gather(manifest, setups) for manifest in (*listed.values(), *unlisted)}
+    return Results(tables, illustrations, problems + manifest_problems + illustration_problems)
 
 
 def gather(manifest: Manifest, setups: Mapping[str, list[Record]]) -> Gathered:
@@ -63,5 +115,32 @@ def gather(manifest: Manifest, setups: Mapping[str, list[Record]]) -> Gathered:
     for cell in manifest.cells:
         records = setups.get(cell.setup, [])
         missing = sorted(cell.runs.keys() - {record.seed for record in records})
-        cells[cell.row, cell.dataset, cell.buffer] = CellRuns(records, missing, cell.reading)
+        cells[cell.place] = CellRuns(cell.setup, records, missing, cell.reading, cell.command)
     return Gathered(manifest, cells)
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def table_id(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def select(available: Sequence[Named], asked: Sequence[str]) -> list[Named]:
+    """All, or those asked for. A table's id selects its smoke runs and variations too."""
+    if not asked or "all" in map(str.lower, asked):
+        return list(available)
+    selected: dict[str, Named] = {}
+    for name in asked:
+        matches = [each for each in available if name in (each.table_id, each.name)]
+        matches = matches or [each for each in available if each.table_id == table_id(name)]
+        if not matches:
+            raise InputError(
+                f"Table {name} has not been run here (bench run --table {name}). "
+                f"These have: {', '.join(each.name for each in available)}."
+            )
+        selected |= {each.name: each for each in matches}
+    return list(selected.values())

@@ -1,4 +1,4 @@
-"""Writes a report: a `.tex` file for each table that has been run, and its figures."""
+"""Writes a report: every table that has been run in each format, its figures, one document and one page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,60 +6,53 @@ from pathlib import Path
 
 from oclbench.base.errors import InputError
 from oclbench.base.files import require_writable, write_text
-from oclbench.base.manifests import Manifest, load_manifests
-from oclbench.base.records import load_records
-from oclbench.base.tables import table_id
-from oclbench_reports.gather import by_setup, gather
-from oclbench_reports.latex import to_latex
-from oclbench_reports.sheet import make_sheet
-from oclbench_reports.unlisted import manifests_for
+from oclbench.base.illustrations import Illustration
+from oclbench_reports.comparison import compare
+from oclbench_reports.drawn import Drawn
+from oclbench_reports.gather import Gathered, read_results, select
+from oclbench_reports.sheet import Sheet, make_sheet
+from oclbench_reports.verification import verify
+from oclbench_reports.writers.document import to_document
+from oclbench_reports.writers.latex import to_latex
+from oclbench_reports.writers.macros import to_macros
+from oclbench_reports.writers.markdown import to_markdown
+from oclbench_reports.writers.page import to_page
+from oclbench_reports.writers.spreadsheet import to_csv
+
+_TABLE_WRITERS = {"tex": to_latex, "md": to_markdown, "csv": to_csv}
 
 
 @dataclass(frozen=True)
 class Report:
-    files: list[tuple[Path, str]]  # each with a word on how full it is
+    sheets: list[Sheet]
+    figures: list[Drawn]
     problems: list[str]  # files that could not be read
 
 
-def write_report(results: Path, out: Path, tables: Sequence[str] = ()) -> Report:
-    records, problems = load_records(results)
-    listed, manifest_problems = load_manifests(results)
-    problems += manifest_problems
-    if not records and not listed:
+def write_report(folder: Path, out: Path, asked: Sequence[str], *, margin: float, figures: bool) -> Report:
+    results = read_results(folder)
+    available: list[Gathered | Illustration] = [*results.tables.values(), *results.illustrations.values()]
+    if not available:
         advice = "Run something first (bench run --table demo), or name the folder with --results."
-        raise InputError("\n".join([f"There are no records in {results}. {advice}", *problems]))
-
-    setups = by_setup(records.values())
-    placed = {cell.setup for manifest in listed.values() for cell in manifest.cells}
-    unlisted = manifests_for(runs[0] for setup, runs in setups.items() if setup not in placed)
-    manifests = _selected([*listed.values(), *unlisted], tables)
-
+        raise InputError("\n".join([f"There are no records in {folder}. {advice}", *results.problems]))
+    selected = select(available, asked)
     require_writable(out, "--out")
-    files = []
-    for manifest in manifests:
-        gathered = gather(manifest, setups)
-        sheet, path = make_sheet(gathered), out / f"table-{manifest.name}.tex"
-        write_text(path, to_latex(sheet))
-        files.append((path, sheet.fill))
-        if manifest.table.figures:
-            from oclbench_reports.figures import write_figures  # matplotlib is slow to import
 
-            files += [(path, "") for path in write_figures(gathered, out)]
-    return Report(files, problems)
+    tables = [each for each in selected if isinstance(each, Gathered)]
+    sheets = [make_sheet(gathered, compare(gathered, results.tables, margin)) for gathered in tables]
+    for sheet in sheets:
+        for suffix, writer in _TABLE_WRITERS.items():
+            write_text(out / f"table-{sheet.name}.{suffix}", writer(sheet))
+    drawn = []
+    if figures:
+        from oclbench_reports.figures.write import write_figures  # matplotlib is slow to import
 
+        drawn = write_figures(sheets, [each for each in selected if isinstance(each, Illustration)], out)
 
-def _selected(manifests: list[Manifest], tables: Sequence[str]) -> list[Manifest]:
-    """A table's id selects its smoke runs and variations too."""
-    if not tables or "all" in map(str.lower, tables):
-        return manifests
-    selected: dict[str, Manifest] = {}
-    for name in tables:
-        matches = [manifest for manifest in manifests if name in (manifest.table_id, manifest.name)]
-        matches = matches or [manifest for manifest in manifests if manifest.table_id == table_id(name)]
-        if not matches:
-            raise InputError(
-                f"Table {name} has not been run here (bench run --table {name}). "
-                f"These have: {', '.join(manifest.name for manifest in manifests)}."
-            )
-        selected |= {manifest.name: manifest for manifest in matches}
-    return list(selected.values())
+    verifiable = [sheet.name for sheet in sheets if not sheet.gathered.manifest.smoke]
+    verification = verify(results, verifiable, margin) if verifiable else None
+    listings = verification.listings() if verification and (verification.cells or verification.claims) else []
+    write_text(out / "macros.tex", to_macros(sheets))
+    write_text(out / "report.tex", to_document(sheets, drawn, listings))
+    write_text(out / "index.html", to_page(sheets, drawn, listings, out))
+    return Report(sheets, drawn, results.problems)

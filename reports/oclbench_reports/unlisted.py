@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from oclbench.base.manifests import Cell, Manifest
+from oclbench.base.manifests import Cell, Manifest, command_for
 from oclbench.base.records import Record
+from oclbench.base.settings import as_typed
 from oclbench.base.tables import Columns, Row, Table
 
 
@@ -29,14 +30,22 @@ def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
         rows=[Row(method=record.method, label=[_label(record, records)]) for record in records],
         columns=[Columns(dataset=dataset, buffers=[buffer])],
     )
-    cells = [Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup) for row, record in enumerate(records)]
+    cells = [
+        Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup, command=_command(record))
+        for row, record in enumerate(records)
+    ]
     return Manifest(table_id=re.sub(r"[^\w-]", "-", f"other-{dataset}-m{buffer}"), table=table, cells=cells)
+
+
+def _command(record: Record) -> str:
+    """With every setting given, the protocol does not matter."""
+    return command_for("demo", record.method, record.dataset, record.buffer, record.settings | record.options)
 
 
 def _label(record: Record, records: list[Record]) -> str:
     rivals = [_facts(other) for other in records if other.method == record.method]
     distinct = [
-        f"{key} = {str(value).lower()}"
+        f"{key} = {as_typed(value)}"
         for key, value in _facts(record).items()
         if key == "network" or any(rival.get(key) != value for rival in rivals)
     ]

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from oclbench_reports.latex import escape
 
 from fakes import RESULTS, finish, planned, row, tex
 from oclbench.base.records import Record, load_records
 from oclbench_reports.figures import task_confusion
-from oclbench_reports.latex import escape
 
 CIFAR_200 = {"datasets": ["cifar10"], "buffers": [200]}
 DASH = r"{\textendash}"

@@ -3,9 +3,10 @@
 Each is named by its content, so results folders merge by copying.
 """
 
+import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from pydantic import BaseModel, Field
 
 from oclbench.base.files import digest, write_json
 from oclbench.base.records import read_all
-from oclbench.base.tables import Table, natural_key
+from oclbench.base.settings import as_typed
+from oclbench.base.tables import Place, Scenario, Table, natural_key
 
 MANIFEST_FORMAT = 1
 
@@ -22,9 +24,15 @@ class Cell(BaseModel):
     row: int
     dataset: str
     buffer: int
+    label: str = ""  # of its column
     setup: str
     runs: dict[int, str] = {}  # seed to run id, for the runs that were asked for
     reading: str = ""
+    command: str = ""  # repeats the cell, given --seeds
+
+    @property
+    def place(self) -> Place:
+        return Place(self.row, Scenario(self.dataset, self.buffer, self.label))
 
 
 class Manifest(BaseModel):
@@ -50,14 +58,14 @@ class Manifest(BaseModel):
 def merge(manifests: Iterable[Manifest]) -> Manifest:
     """One table from its manifests: the newest lays it out, and each adds the seeds it asked for."""
     *older, newest = sorted(manifests, key=lambda manifest: (manifest.created, digest(manifest.content())))
-    cells: dict[tuple[int, str, int], Cell] = {}
+    cells: dict[Place, Cell] = {}
     asked: dict[str, dict[int, str]] = defaultdict(dict)
     for manifest in (*older, newest):
         for cell in manifest.cells:
             asked[cell.setup] |= cell.runs
             # An older manifest may know a dataset that the newest one's machine had not prepared.
             if manifest.table == newest.table:
-                cells[cell.row, cell.dataset, cell.buffer] = cell
+                cells[cell.place] = cell
     merged = [cell.model_copy(update={"runs": asked[cell.setup]}) for _, cell in sorted(cells.items())]
     return newest.model_copy(update={"cells": merged})
 
@@ -79,3 +87,10 @@ def save_manifests(manifests: Iterable[Manifest], results: Path) -> None:
         if known is None or merge([known, manifest]).content() != known.content():
             path = results / "manifests" / f"{manifest.name}-{digest(manifest.content())}.manifest"
             write_json(path, manifest.model_dump(mode="json"))
+
+
+def command_for(protocol: str, method: str, dataset: str, buffer: int, values: Mapping[str, Any]) -> str:
+    """The `bench run` that gives one setup."""
+    words = ["bench", "run", "--protocol", protocol, "--method", method, "--dataset", dataset, "--buffer", str(buffer)]
+    assignments = [f"{key}={as_typed(value)}" for key, value in values.items()]
+    return shlex.join([*words, "--set", *assignments] if values else words)

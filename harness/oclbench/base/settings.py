@@ -1,5 +1,6 @@
 """The settings that every run has, and the base of each method's own options."""
 
+import json
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -16,6 +17,11 @@ def option(default: Any, description: str, *, neutral: bool = False, **bounds: A
     keeps existing records valid. Its default must never change.
     """
     return Field(default, description=description, json_schema_extra={"neutral": neutral}, **bounds)
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value as `--set` takes it."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
 class Options(Strict):

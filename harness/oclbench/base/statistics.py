@@ -12,6 +12,12 @@ class Summary:
     mean: float
     spread: float | None  # one seed has none
 
+    def parts(self, decimals: int = 2) -> tuple[str, str]:
+        return f"{self.mean:z.{decimals}f}", "" if self.spread is None else f"{self.spread:.{decimals}f}"
+
+    def text(self, decimals: int = 2) -> str:
+        return " ± ".join(filter(None, self.parts(decimals)))
+
 
 def summarise(values: Sequence[float], spread: Literal["std", "ci95"] = "std") -> Summary:
     """`std` is the sample deviation (n − 1); `ci95` is half of Student's 95% interval for the mean."""
@@ -19,7 +25,12 @@ def summarise(values: Sequence[float], spread: Literal["std", "ci95"] = "std") -
         return Summary(values[0], None)
     deviation = stdev(values)
     if spread == "ci95":
-        from scipy.special import stdtrit
-
-        deviation *= float(stdtrit(len(values) - 1, 0.975)) / math.sqrt(len(values))
+        deviation *= student_quantile(len(values) - 1) / math.sqrt(len(values))
     return Summary(fmean(values), deviation)
+
+
+def student_quantile(degrees_of_freedom: float) -> float:
+    """The multiple of a standard error that makes a two-sided 95% interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, 0.975))

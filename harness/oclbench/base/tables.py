@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
 from oclbench.base.errors import InputError, choose
+from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.metrics import metric
 from oclbench.base.validation import Strict, read_toml
 
@@ -21,11 +22,32 @@ class Row(Strict):
     label: Texts = []  # one text for each of the table's row headers; by default the method's title
     set: dict[str, Any] = {}
     skip: list[str] = []  # datasets on which this row is not run
+    only: Texts = []  # if given, the labels of the columns that it is run in
 
 
 class Columns(Strict):
     dataset: str
     buffers: list[NonNegativeInt] = Field(min_length=1)
+    label: str = ""
+    set: dict[str, Any] = {}
+    protocol: str = ""  # if not the table's
+    published: Texts = []  # if not the table's
+
+
+class Scenario(NamedTuple):
+    dataset: str
+    buffer: int
+    label: str = ""
+
+
+class Place(NamedTuple):
+    """Where one setup sits in a table."""
+
+    row: int
+    scenario: Scenario
+
+
+FigureKind = Literal["task-confusion", "task-accuracy", "task-weights", "per-task", "stream", "radar", "sweep", "cost"]
 
 
 class Table(Strict):
@@ -36,9 +58,12 @@ class Table(Strict):
     seeds: int = Field(5, ge=1)
     metrics: list[str] = Field(min_length=1)
     spread: Literal["std", "ci95"] = "std"
-    figures: list[Literal["task-confusion", "task-accuracy"]] = []
+    figures: list[FigureKind] = []
+    published: Texts = []  # the papers' tables that its cells are compared with
+    show_published: bool = False
     row_headers: list[str] = Field(["Method"], min_length=1)
     transpose: bool = False
+    stack: bool = False  # one block of rows for each scenario, in place of a group of columns
     set: dict[str, Any] = {}
     rows: list[Row] = Field(min_length=1)
     columns: list[Columns] = Field(min_length=1)
@@ -54,20 +79,36 @@ class Table(Strict):
         return names
 
     @model_validator(mode="after")
-    def _check_labels(self) -> Self:
+    def _check_layout(self) -> Self:
         for number, row in enumerate(self.rows, 1):
             if (len(row.label) or 1) != len(self.row_headers):
                 raise ValueError(f"rows[{number}].label needs one text for each of the row_headers")
+            if strays := set(row.only) - {group.label for group in self.columns}:
+                raise ValueError(f"rows[{number}].only names '{strays.pop()}', which is no column's label")
+        if len(self.scenarios) < sum(len(group.buffers) for group in self.columns):
+            raise ValueError("two columns have the same dataset, buffer size and label")
         return self
 
     @property
-    def scenarios(self) -> list[tuple[str, int]]:
-        """Each (dataset, buffer size) of the table, from left to right."""
-        return list(dict.fromkeys((group.dataset, size) for group in self.columns for size in group.buffers))
+    def scenarios(self) -> dict[Scenario, Columns]:
+        """From left to right, each with the group of columns that it belongs to."""
+        return {Scenario(group.dataset, size, group.label): group for group in self.columns for size in group.buffers}
+
+    def rows_in(self, scenario: Scenario) -> list[int]:
+        return [
+            number
+            for number, row in enumerate(self.rows)
+            if scenario.dataset not in row.skip and (not row.only or scenario.label in row.only)
+        ]
+
+    @property
+    def places(self) -> list[Place]:
+        places = [Place(row, scenario) for scenario in self.scenarios for row in self.rows_in(scenario)]
+        return sorted(places, key=lambda place: place.row)
 
     def row_name(self, number: int) -> str:
         """A row's label for use away from the table, where no row headers explain it."""
-        label = self.rows[number].label
+        label = self.rows[number].label or [self.rows[number].method]
         if self.row_headers == ["Method"]:
             return label[0]
         return ", ".join(f"{header} {text}" for header, text in zip(self.row_headers, label, strict=True))
@@ -93,9 +134,9 @@ def is_path(name: str) -> bool:
 def table_id(name: str) -> str:
     """The id under which a built-in table, or the table file at a path, is reported."""
     if not is_path(name):
-        return choose("table", name, table_ids())
+        return choose("table", name, [*table_ids(), *ILLUSTRATIONS])
     stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(name).stem).strip("-") or "table"
-    return f"own-{stem}" if stem in [*table_ids(), "all"] else stem
+    return f"own-{stem}" if stem in [*table_ids(), *ILLUSTRATIONS, "all"] else stem
 
 
 def load_table(name: str) -> Table:

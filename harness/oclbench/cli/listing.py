@@ -5,8 +5,9 @@ from typing import Any
 
 from rich.console import Console
 
-from oclbench.base.settings import Options, Settings
-from oclbench.base.tables import load_table, table_ids
+from oclbench.base.illustrations import ILLUSTRATIONS
+from oclbench.base.settings import Options, Settings, as_typed
+from oclbench.base.tables import load_table, natural_key, table_ids
 from oclbench.cli.output import make_console, print_json, print_table
 from oclbench.data.store import Store
 
@@ -31,7 +32,9 @@ def main(arguments: Namespace) -> int:
 
 def _tables() -> Items:
     tables = {name: load_table(name) for name in table_ids()}
-    return [{"id": name, "protocol": table.protocol, "title": table.title} for name, table in tables.items()]
+    items: Items = [{"id": name, "protocol": table.protocol, "title": table.title} for name, table in tables.items()]
+    items += [{"id": name, "protocol": None, "title": title} for name, title in ILLUSTRATIONS.items()]
+    return sorted(items, key=lambda item: natural_key(item["id"]))
 
 
 def _datasets(store: Store) -> Items:
@@ -81,5 +84,5 @@ def _print_methods(console: Console, methods: Items) -> None:
 def _print_options(console: Console, options: dict[str, dict[str, Any]]) -> None:
     for name, field in options.items():
         choices = f" ({', '.join(field['choices'])})" if field["choices"] else ""
-        console.print(f"    {name} = {str(field['default']).lower()}: {field['description']}{choices}")
+        console.print(f"    {name} = {as_typed(field['default'])}: {field['description']}{choices}")
     console.print()

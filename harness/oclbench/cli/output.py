@@ -28,6 +28,11 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
         console.print("".join(segment.text for segment in line).rstrip())
 
 
+def print_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        print(f"bench: left out {problem}", file=sys.stderr)
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=1))
 

@@ -60,6 +60,11 @@ def _add_results(parser: Any) -> None:
     parser.add_argument("--results", type=values.path, default="results", metavar="DIR", help="default: results")
 
 
+def _add_margin(parser: Any) -> None:
+    text = "the difference from a published number that still counts as reproducing it; default: 2"
+    parser.add_argument("--margin", type=values.margin, default=2.0, metavar="POINTS", help=text)
+
+
 def _add_data(parser: Any, *, downloads: bool) -> None:
     default = os.environ.get("OCLBENCH_DATA") or "data"
     text = "where datasets are kept; default: $OCLBENCH_DATA, or data"
@@ -110,6 +115,15 @@ def _add_run(parser: ArgumentParser) -> None:
 def _add_report(parser: ArgumentParser) -> None:
     _add_list(parser, "--table", "ID", "only these tables; default: all that have been run")
     parser.add_argument("--out", type=values.path, default="bench-report", metavar="DIR", help="default: bench-report")
+    parser.add_argument("--tables-only", action="store_true", help="draw no figures, which take most of the time")
+    _add_margin(parser)
+    _add_results(parser)
+
+
+def _add_verify(parser: ArgumentParser) -> None:
+    _add_list(parser, "--table", "ID", "only these tables; default: all of both papers")
+    parser.add_argument("--json", action="store_true", help="print JSON, with the cells not run too")
+    _add_margin(parser)
     _add_results(parser)
 
 
@@ -160,7 +174,8 @@ def build_parser() -> ArgumentParser:
         add_flags(command)
 
     add(commands, "run", "run", "run whatever a table still lacks", _add_run)
-    add(commands, "report", "report", "turn records into LaTeX tables and figures", _add_report)
+    add(commands, "report", "report", "turn records into tables, figures and a web page", _add_report)
+    add(commands, "verify", "verify", "set the results beside the published numbers and claims", _add_verify)
     add(commands, "check", "check", "test a method for the bugs that a plain run hides", _add_check)
     add(commands, "list", "listing", "list methods, datasets or tables", _add_listing)
     data = commands.add_parser("data", help="prepare datasets").add_subparsers(metavar="ACTION", required=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
+from oclbench.base.settings import as_typed
 from oclbench.base.specs import RunSpec
 from oclbench.cli.output import counted, duration, print_table
 from oclbench.scheduling.plan import Entry, Plan
@@ -93,7 +94,7 @@ class PlanView:
             entries = [entry for entry in self.plan.entries if entry.setup.data.name == dataset]
             settings = [entry.setup.settings.identity() for entry in entries]
             keys = [key for key in settings[0] if all(key in each for each in settings)]
-            usual = {key: mode(_text(each[key]) for each in settings) for key in keys}
+            usual = {key: mode(as_typed(each[key]) for each in settings) for key in keys}
             console.print(f"{dataset}: {_assignments(usual)}")
             headers = ["Method", "Buffer", "To run", "Each", "Own settings"]
             print_table(console, headers, (self._row(entry, usual) for entry in entries))
@@ -101,7 +102,7 @@ class PlanView:
 
     def _row(self, entry: Entry, usual: dict[str, str]) -> list[object]:
         setup = entry.setup
-        own = {key: value for key, value in setup.settings.identity().items() if _text(value) != usual.get(key)}
+        own = {key: value for key, value in setup.settings.identity().items() if as_typed(value) != usual.get(key)}
         each = duration(self.seconds[setup.id]) if setup.id in self.seconds else ""
         to_run = f"{self._to_run[setup.id]} of {len(entry.runs)}"
         return [entry.label, setup.buffer, to_run, each, _assignments(own | setup.options.identity())]
@@ -115,10 +116,5 @@ class PlanView:
         console.print("Finished runs are kept, so you can stop at any time and go on later.")
 
 
-def _text(value: object) -> str:
-    """As `--set` takes it."""
-    return str(value).lower().replace(" ", "")
-
-
 def _assignments(values: dict[str, Any]) -> str:
-    return " ".join(f"{key}={_text(value)}" for key, value in values.items())
+    return " ".join(f"{key}={as_typed(value)}" for key, value in values.items())

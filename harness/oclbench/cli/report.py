@@ -1,17 +1,20 @@
 """`bench report`."""
 
-import sys
 from argparse import Namespace
 
-from oclbench.cli.output import make_console
+from oclbench.cli.output import counted, make_console, print_problems
 from oclbench_reports.report import write_report
 
 
 def main(arguments: Namespace) -> int:
-    console = make_console()
-    report = write_report(arguments.results, arguments.out, arguments.table)
-    for problem in report.problems:
-        print(f"bench: left out {problem}", file=sys.stderr)
-    for path, summary in report.files:
-        console.print(f"{path}{f': {summary}' if summary else ''}", soft_wrap=True)
+    console, out = make_console(), arguments.out
+    figures = not arguments.tables_only
+    report = write_report(arguments.results, out, arguments.table, margin=arguments.margin, figures=figures)
+    print_problems(report.problems)
+    for sheet in report.sheets:
+        console.print(f"{out / f'table-{sheet.name}.tex'}: {sheet.fill}", soft_wrap=True)
+    console.print(
+        f"Each table is also there as .md and .csv, beside {counted(len(report.figures), 'figure')} and macros.tex."
+    )
+    console.print(f"All of it: {out / 'index.html'}, or {out / 'report.tex'}", soft_wrap=True)
     return 0

@@ -1,36 +1,65 @@
 """`bench run`."""
 
+import dataclasses
 import signal
-import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+from rich.console import Console
+
 from oclbench.base.errors import InputError
 from oclbench.base.files import require_writable
+from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.manifests import save_manifests
 from oclbench.base.records import Record, load_records
 from oclbench.base.specs import RunSpec
-from oclbench.cli.output import make_console, print_json
+from oclbench.base.tables import table_id, table_ids
+from oclbench.cli.output import make_console, print_json, print_problems
 from oclbench.cli.plan_view import PlanView
 from oclbench.cli.progress import RunProgress
 from oclbench.cli.summary import print_summary
 from oclbench.data.catalogue import Download
 from oclbench.data.prepare import locate, prepare
 from oclbench.data.store import Store
+from oclbench.scheduling.illustrate import illustrate, missing_illustrations
 from oclbench.scheduling.local import LocalScheduler
 from oclbench.scheduling.plan import Plan, Request, make_plan
-from oclbench.scheduling.slots import make_slots
+from oclbench.scheduling.slots import Slot, make_slots
 
 
 def main(arguments: Namespace) -> int:
-    request, store, results = _request(arguments), Store(arguments.data), arguments.results
-    console = make_console()
+    request, console = _request(arguments), make_console()
+    figures = list(dict.fromkeys(table_id(name) for name in request.tables if table_id(name) in ILLUSTRATIONS))
+    tables = [name for name in request.tables if table_id(name) not in ILLUSTRATIONS]
+    status = 0
+    if tables or request.protocol:
+        status = _run(dataclasses.replace(request, tables=tables), arguments, console)
+    elif request.methods or request.datasets or request.buffers or request.overrides:
+        raise InputError(f"{figures[0]} trains nothing, so it takes no --method, --dataset, --buffer or --set.")
+    elif arguments.json:
+        print_json(PlanView(Plan([], [], [], False), [], {}, [Slot(None, 1)]).as_json([]))
+    if figures and not arguments.json:
+        _illustrate(figures, arguments, console)
+    return status
+
+
+def _illustrate(figures: list[str], arguments: Namespace, console: Console) -> None:
+    missing = figures if arguments.rerun else missing_illustrations(figures, arguments.results, smoke=arguments.smoke)
+    for name in figures:
+        state = "done" if name not in missing else "to compute" if arguments.dry_run else "computing"
+        console.print(f"{ILLUSTRATIONS[name]}: {state}.")
+        if name in missing and not arguments.dry_run:
+            require_writable(arguments.results, "--results")
+            illustrate(name, arguments.results, smoke=arguments.smoke)
+
+
+def _run(request: Request, arguments: Namespace, console: Console) -> int:
+    store, results = Store(arguments.data), arguments.results
     plan = make_plan(request, store)
     slots = make_slots(arguments.device, arguments.jobs, arguments.threads, one_per_device=plan.is_timed)
     records, problems = load_records(results)
-    for problem in problems:
-        print(f"bench: left out {problem}", file=sys.stderr)
+    print_problems(problems)
     finished = {} if arguments.rerun else records
     origins, unavailable = _locate_data(_missing(plan, finished), store, arguments.offline)
 
@@ -77,9 +106,10 @@ def _request(arguments: Namespace) -> Request:
         raise InputError("--protocol needs --method and --dataset, and --buffer for methods that replay.")
     if arguments.json and not arguments.dry_run:
         raise InputError("--json goes with --dry-run.")
+    every = [*table_ids(), *ILLUSTRATIONS]
     precision = {"precision": arguments.precision} if arguments.precision else {}
     return Request(
-        tables=arguments.table,
+        tables=[each for name in arguments.table for each in (every if name.lower() == "all" else [name])],
         protocol=arguments.protocol,
         methods=arguments.method,
         datasets=arguments.dataset,

@@ -37,10 +37,7 @@ def print_summary(console: Console, plan: Plan, records: Mapping[str, Record], r
 
 def _mean_and_deviation(records: list[Record], name: str) -> str:
     values = [value for value in map(metric(name).of, records) if value is not None]
-    if not values:
-        return "–"
-    summary = summarise(values)
-    return f"{summary.mean:.2f}" + ("" if summary.spread is None else f" ± {summary.spread:.2f}")
+    return summarise(values).text() if values else "–"
 
 
 def _trouble(label: str, record: Record, results: Path) -> str:

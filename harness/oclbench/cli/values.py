@@ -47,5 +47,14 @@ def assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
+def margin(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 100:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"'{text}' is not a number of points from 0 to 100")
+
+
 def path(text: str) -> Path:
     return Path(text).expanduser()

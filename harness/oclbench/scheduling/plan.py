@@ -10,9 +10,9 @@ from oclbench.base.files import digest
 from oclbench.base.manifests import Manifest
 from oclbench.base.protocols import load_protocol, protocol_name
 from oclbench.base.specs import RunSpec, Setup
-from oclbench.base.tables import Columns, Row, Table, load_table, table_id, table_ids
+from oclbench.base.tables import Columns, Place, Row, Table, load_table, table_id, table_ids
 from oclbench.data.store import Store
-from oclbench.scheduling.grid import Grid, Place, on_embedded_data, with_exact_names
+from oclbench.scheduling.grid import Grid, on_embedded_data, with_exact_names
 from oclbench.scheduling.overrides import canonical, for_method
 from oclbench.training.registry import find_method
 
@@ -76,14 +76,17 @@ def make_plan(request: Request, store: Store) -> Plan:
         for label, setup in setups.values()
     ]
 
-    # Tables that need the same run share it: running Table 1 also fills Table 2.
+    # Tables that need the same run share it: running Table 1 also fills Table 2. A variation fills the same
+    # variation of other tables, and the plain tables wherever it changes nothing.
+    variations = [{}, overrides] if overrides and request.tables else [{}]
     others = [
-        _grid(name, load_table(name), store, request.smoke, overrides if request.tables else {})
-        for name in table_ids()
-        if name not in [grid.id for grid in grids]
+        dataclasses.replace(plain, overrides=variation)
+        for plain in (_grid(name, load_table(name), store, request.smoke) for name in table_ids())
+        for variation in variations
+        if not any((grid.id, grid.overrides) == (plain.id, variation) for grid in grids)
     ]
     manifests = [grid.manifest(_resolvable(grid), seeds) for grid in (*grids, *others)]
-    protocols = [load_protocol(grid.table.protocol) for grid in grids]
+    protocols = [load_protocol(name) for name in dict.fromkeys(grid.protocol(place) for grid, place in chosen)]
     return Plan(
         entries,
         [manifest for manifest in manifests if any(cell.runs for cell in manifest.cells)],
@@ -92,21 +95,21 @@ def make_plan(request: Request, store: Store) -> Plan:
     )
 
 
-def _grid(name: str, table: Table, store: Store, smoke: bool, overrides: dict[str, Any]) -> Grid:
+def _grid(name: str, table: Table, store: Store, smoke: bool) -> Grid:
     table = with_exact_names(table)
-    return Grid(name, on_embedded_data(table) if smoke else table, store, smoke, overrides)
+    return Grid(name, on_embedded_data(table) if smoke else table, store, smoke, {})
 
 
 def _label(grid: Grid, place: Place) -> str:
-    name = grid.table.row_name(place[0])
-    title = find_method(grid.table.rows[place[0]].method).title
-    return name if grid.table.row_headers == ["Method"] else f"{title} ({name})"
+    name = grid.table.row_name(place.row)
+    title = find_method(grid.table.rows[place.row].method).title
+    name = name if grid.table.row_headers == ["Method"] else f"{title} ({name})"
+    return f"{name}; {place.scenario.label}" if place.scenario.label else name
 
 
 def _tables(request: Request) -> dict[str, Table]:
     if request.protocol is None:
-        names = [each for name in request.tables for each in (table_ids() if name.lower() == "all" else [name])]
-        return {table_id(name): with_exact_names(load_table(name)) for name in names}
+        return {table_id(name): with_exact_names(load_table(name)) for name in request.tables}
     name = protocol_name(request.protocol)
     protocol = load_protocol(name)
     table = Table(
@@ -114,38 +117,38 @@ def _tables(request: Request) -> dict[str, Table]:
         protocol=name,
         metrics=protocol.metrics,
         spread=protocol.spread,
-        figures=["task-confusion", "task-accuracy"],
+        figures=["task-confusion", "task-accuracy", "stream", "task-weights"],
         seeds=len(request.seeds) if request.seeds else 5,
         rows=[Row(method=method) for method in request.methods],
         columns=[Columns(dataset=dataset, buffers=request.buffers or [0]) for dataset in request.datasets],
     )
-    return {f"{name}-runs-{digest([request.methods, table.scenarios])[:6]}": with_exact_names(table)}
+    return {f"{name}-runs-{digest([request.methods, list(table.scenarios)])[:6]}": with_exact_names(table)}
 
 
 def _choose(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid, Place]]]:
     """The tables asked for, and the cells of theirs that pass the filters."""
     tables = _tables(request)
-    grids = [_grid(name, table, store, request.smoke, {}) for name, table in tables.items()]
+    grids = [_grid(name, table, store, request.smoke) for name, table in tables.items()]
     rows = [row.method for grid in grids for row in grid.table.rows]
     run = [scenario for grid in grids for scenario in grid.table.scenarios]
     printed = [scenario for table in tables.values() for scenario in table.scenarios]
     _require_among("--method", request.methods, rows)
-    _require_among("--dataset", request.datasets, [dataset for dataset, _ in printed + run])
-    _require_among("--buffer", request.buffers, [buffer for _, buffer in printed + run])
+    _require_among("--dataset", request.datasets, [scenario.dataset for scenario in printed + run])
+    _require_among("--buffer", request.buffers, [scenario.buffer for scenario in printed + run])
 
     # Adding --smoke to a real command rehearses it: filters on the real columns then have nothing to filter.
-    datasets = [name for name in request.datasets if name in [dataset for dataset, _ in run]]
-    buffers = [size for size in request.buffers if size in [buffer for _, buffer in run]]
+    datasets = [name for name in request.datasets if name in [scenario.dataset for scenario in run]]
+    buffers = [size for size in request.buffers if size in [scenario.buffer for scenario in run]]
     chosen = [
-        (grid, (row, dataset, buffer))
+        (grid, place)
         for grid in grids
-        for row, dataset, buffer in grid.places()
-        if _passes(grid.table.rows[row].method, request.methods)
-        and _passes(dataset, datasets)
-        and _passes(buffer, buffers)
+        for place in grid.table.places
+        if _passes(grid.table.rows[place.row].method, request.methods)
+        and _passes(place.scenario.dataset, datasets)
+        and _passes(place.scenario.buffer, buffers)
     ]
     if not chosen:
-        columns = ", ".join(dict.fromkeys(f"{dataset} {buffer}" for dataset, buffer in run))
+        columns = ", ".join(dict.fromkeys(f"{dataset} {buffer}" for dataset, buffer, _ in run))
         raise InputError(f"No cell matches all of these filters together. The columns are: {columns}.")
     return grids, chosen
 
@@ -165,12 +168,12 @@ def _require_among(flag: str, wanted: list[Any], offered: list[Any]) -> None:
 
 def _effective_overrides(request: Request, chosen: list[tuple[Grid, Place]]) -> dict[str, Any]:
     """The overrides under their exact names; none if they change nothing, so the table stays the plain one."""
-    rows = [grid.table.rows[place[0]] for grid, place in chosen]
-    overrides = canonical(request.overrides, [find_method(row.method) for row in rows])
+    methods = [find_method(grid.table.rows[place.row].method) for grid, place in chosen]
+    overrides = canonical(request.overrides, methods)
     for key, value in overrides.items():
-        reached = ((for_method({key: value}, find_method(row.method)), row) for row in rows)
-        if not any(values.keys() - for_method(row.set, find_method(row.method)).keys() for values, row in reached):
-            raise InputError(f"The table's rows fix '{key}' themselves. To vary it, use --protocol.")
+        cells = zip(methods, chosen, strict=True)
+        if not any(for_method({key: value}, method).keys() - grid.fixed(place) for method, (grid, place) in cells):
+            raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use --protocol.")
     for grid, place in chosen:
         try:
             plain = grid.setup(place)
@@ -184,7 +187,7 @@ def _effective_overrides(request: Request, chosen: list[tuple[Grid, Place]]) -> 
 def _resolvable(grid: Grid) -> dict[Place, Setup]:
     """The cells that could run. Those asked for are known to; overrides may not suit the others."""
     setups = {}
-    for place in grid.places():
+    for place in grid.table.places:
         try:
             setups[place] = grid.setup(place)
         except InputError:

@@ -24,17 +24,20 @@ class Worker:
         self._executor: Any = None
 
     def submit(self, function: Callable[..., Result], *arguments: object) -> "Future[Result]":
-        future: Future[Result]
-        if self._executor is not None:
-            try:
-                future = self._executor.submit(function, *arguments)
-                return future
-            except BrokenExecutor:  # it died while idle
-                self.stop()
-        environment = self.slot.environment
-        self._executor = ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment)
-        future = self._executor.submit(function, *arguments)
+        try:
+            future: Future[Result] = self._started().submit(function, *arguments)
+        except BrokenExecutor:  # it died while idle
+            self.stop()
+            future = self._started().submit(function, *arguments)
         return future
+
+    def _started(self) -> Any:
+        if self._executor is None:
+            environment = self.slot.environment
+            self._executor = ProcessPoolExecutor(
+                1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment
+            )
+        return self._executor
 
     def stop(self) -> None:
         """Kills the process. The next `submit` starts another."""

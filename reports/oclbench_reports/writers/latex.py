@@ -1,11 +1,12 @@
 """A sheet as a booktabs table."""
 
 import re
-from itertools import groupby
+from functools import cache
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from oclbench_reports.sheet import Entry, Sheet
+from oclbench_reports.entries import TROUBLE, Entry
+from oclbench_reports.sheet import Sheet
 
 # Beyond pylatexenc's own: signs that it lacks, and characters that TeX would misread.
 _OWN_RULES = {
@@ -14,6 +15,8 @@ _OWN_RULES = {
     "↑": r"\ensuremath{\uparrow}",
     "↓": r"\ensuremath{\downarrow}",
     "|": r"\textbar",
+    "′": r"\ensuremath{'}",
+    "−": r"\ensuremath{-}",
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
@@ -28,30 +31,34 @@ _ENCODER = UnicodeToLatexEncoder(
 )
 
 
+@cache
 def escape(text: str) -> str:
     encoded: str = _ENCODER.unicode_to_latex(" ".join(text.split()))
     return re.sub(r"-(?=-)", "-{}", encoded)  # or `--rerun` would print a dash
 
 
 def to_latex(sheet: Sheet) -> str:
-    labels, columns = len(sheet.corner), len(sheet.column_labels)
-    environment = "table*" if columns > 5 else "table"
-    body = [
-        _line([*map(escape, label), *map(_cell, entries)])
-        for label, entries in zip(sheet.row_labels, sheet.entries, strict=True)
-    ]
+    labels, columns = len(sheet.corner), len(sheet.columns)
+    environment = "table*" if columns > 4 else "table"
+    body = []
+    for section, members in sheet.sections:
+        body.append(r"\midrule")
+        if section:
+            body.append(line([rf"\multicolumn{{{labels + columns}}}{{l}}{{\emph{{{escape(section)}}}}}"]))
+        body += [line([*map(escape, each.labels), *(cell(entry) for _, entry in each.cells)]) for each in members]
     lines = [
         r"% Written by `bench report`. Needs \usepackage{amssymb,booktabs,graphicx}.",
-        rf"\begin{{{environment}}}[t]",
+        rf"\begin{{{environment}}}[tp]",
         r"\centering",
         rf"\caption{{{escape(sheet.caption)}}}",
         rf"\label{{tab:{sheet.name}}}",
         r"\smallskip",
+        r"\scriptsize" if len(body) > 40 else r"\small",
+        rf"\setlength{{\tabcolsep}}{{{3 if columns > 8 else 6}pt}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * labels}{'c' * columns}}}",
         r"\toprule",
         *_header(sheet),
-        r"\midrule",
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
@@ -62,32 +69,32 @@ def to_latex(sheet: Sheet) -> str:
 
 def _header(sheet: Sheet) -> list[str]:
     lines, labels = [], len(sheet.corner)
-    for depth in range(1, len(sheet.column_labels[0])):
+    for groups in sheet.header_groups:
         cells, rules, column = [""] * labels, [], labels
-        for path, members in groupby(sheet.column_labels, key=lambda path: path[:depth]):
-            span = len(list(members))
-            cells.append(rf"\multicolumn{{{span}}}{{c}}{{{escape(path[-1])}}}")
-            if path[-1]:
+        for text, span in groups:
+            cells.append(rf"\multicolumn{{{span}}}{{c}}{{{escape(text)}}}")
+            if text:
                 rules.append(rf"\cmidrule(lr){{{column + 1}-{column + span}}}")
             column += span
-        lines += [_line(cells), " ".join(rules)]
-    return [
-        *lines,
-        _line([escape(text) for text in (*sheet.corner, *(path[-1] for path in sheet.column_labels))]),
-    ]
+        lines += [line(cells), " ".join(rules)]
+    return [*lines, line([escape(text) for text in (*sheet.corner, *(path[-1] for path in sheet.columns))])]
 
 
-def _line(cells: list[str]) -> str:
+def line(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _cell(entry: Entry) -> str:
-    marks = (f"({entry.short_count})" if entry.short_count else "") + (r"\dagger" if entry.has_trouble else "")
-    above = f"^{{{marks}}}" if marks else ""
+def superscript(entry: Entry) -> str:
+    marks = entry.marks.replace(TROUBLE, r"\dagger")
+    return f"^{{{marks}}}" if marks else ""
+
+
+def cell(entry: Entry) -> str:
+    above = superscript(entry)
     if entry.summary is None:
-        return escape(entry.placeholder) + (f"${above}$" if above else "")
-    mean = f"{entry.summary.mean:z.2f}"
-    below = "" if entry.summary.spread is None else rf"_{{\pm {entry.summary.spread:.2f}}}"
+        return escape(entry.text) + (f"${above}$" if above else "")
+    mean, spread = entry.summary.parts(entry.decimals)
     if entry.is_best:
         mean = rf"\mathbf{{{mean}}}"
+    below = rf"_{{\pm {spread}}}" if spread else ""
     return f"${mean}{below}{above}$"

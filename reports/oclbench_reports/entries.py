@@ -1,0 +1,112 @@
+"""The value in each cell of a table, and what must be said about it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from oclbench.base.metrics import Metric, metric
+from oclbench.base.records import Record
+from oclbench.base.statistics import Summary, summarise
+from oclbench.base.tables import Place, Table
+from oclbench_reports.gather import CellRuns, Gathered
+
+NOT_RUN, NOT_APPLICABLE, TROUBLE = "–", "n/a", "†"
+
+Hardware = tuple[str, int]
+
+
+@dataclass
+class Entry:
+    summary: Summary | None = None
+    text: str = NOT_RUN  # shown where there is no summary
+    decimals: int = 2
+    count: int = 0
+    shows_count: bool = False  # it is not the n that the caption states
+    has_trouble: bool = False
+    is_best: bool = False
+
+    @property
+    def marks(self) -> str:
+        return (f"({self.count})" if self.shows_count else "") + (TROUBLE if self.has_trouble else "")
+
+
+@dataclass(frozen=True)
+class Entries:
+    by_cell: dict[tuple[Place, str], Entry]  # by place and metric
+    seeds: int  # the usual n
+    hardware: Hardware | None  # that of the timed runs
+
+
+def make_entries(gathered: Gathered) -> Entries:
+    table, hardware = gathered.table, _timing_hardware(gathered)
+    by_cell = {
+        (place, name): _entry(gathered.cell(place), metric(name), table, hardware)
+        for place in table.places
+        for name in table.metrics
+    }
+    counts = Counter(entry.count for entry in by_cell.values() if entry.count)
+    seeds = max(table.seeds, *(count for count, _ in counts.most_common(1))) if counts else table.seeds
+    for entry in by_cell.values():
+        entry.shows_count = entry.count not in (0, seeds)
+    for scenario in table.scenarios:
+        for name in table.metrics:
+            _mark_best([by_cell[Place(row, scenario), name] for row in table.rows_in(scenario)], metric(name))
+    return Entries(by_cell, seeds, hardware)
+
+
+def timed_alone(records: list[Record], hardware: Hardware | None) -> list[Record]:
+    return [record for record in records if hardware and _alone_on(record) == hardware]
+
+
+def _entry(cell: CellRuns, of: Metric, table: Table, hardware: Hardware | None) -> Entry:
+    records = timed_alone(cell.done, hardware) if of.is_timing else cell.done
+    values = [value for value in map(of.of, records) if value is not None]
+    summary = summarise(values, table.spread) if values else None
+    text = NOT_APPLICABLE if records else NOT_RUN
+    return Entry(summary, text, of.decimals, len(values), has_trouble=bool(cell.troubles()))
+
+
+def _mark_best(column: list[Entry], of: Metric) -> None:
+    """Ties are judged as printed. A lone number is not a winner."""
+    printed = [(round(entry.summary.mean, of.decimals), entry) for entry in column if entry.summary]
+    if len(printed) > 1:
+        best = (max if of.higher_is_better else min)(mean for mean, _ in printed)
+        for mean, entry in printed:
+            entry.is_best = mean == best
+
+
+def _alone_on(record: Record) -> Hardware | None:
+    execution = record.execution
+    return (execution.device, execution.threads) if execution and not execution.neighbours else None
+
+
+def _timing_hardware(gathered: Gathered) -> Hardware | None:
+    """Times compare only on one kind of device, each run having it to itself: the kind with most such runs."""
+    kinds = Counter(filter(None, (_alone_on(record) for cell in gathered.cells.values() for record in cell.done)))
+    return max(sorted(kinds), key=kinds.__getitem__, default=None)
+
+
+_SPELT_OUT = {"✓": "yes", "✗": "no", "α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau", "λ": "lambda"}
+
+
+def slug(text: str) -> str:
+    """Text that is safe in a file name, a macro's key or an id."""
+    return re.sub(r"[^a-z0-9+.]+", "-", text.translate(str.maketrans(_SPELT_OUT)).lower()).strip("-.")
+
+
+def cell_keys(gathered: Gathered) -> dict[Place, str]:
+    """A name for each cell, such as `1/cifar10/200/er-mkd`. Macros add the metric."""
+    keys, used = {}, Counter[str]()
+    for place in gathered.table.places:
+        (dataset, buffer, label), row = place.scenario, gathered.table.rows[place.row]
+        parts = [
+            slug(gathered.name),
+            slug(dataset),
+            str(buffer),
+            slug(label),
+            slug(" ".join(row.label)) or slug(row.method),
+        ]
+        key = "/".join(filter(None, parts))
+        used[key] += 1
+        keys[place] = key if used[key] == 1 else f"{key}-{used[key]}"
+    return keys

@@ -1,0 +1,130 @@
+"""Figures that draw all rows of a table together."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.projections.polar import PolarAxes
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, StrMethodFormatter
+
+from oclbench.base.metrics import acc, drops, final_less_best
+from oclbench_reports.entries import Hardware, timed_alone
+from oclbench_reports.figures.panels import Floats, mean_rows
+from oclbench_reports.figures.style import COLUMN, Series, add_legend, new_figure, task_ticks
+
+
+def _deviation(values: Floats) -> Floats | None:
+    """Over seeds, which are the rows. One seed has none."""
+    return values.std(axis=0, ddof=1) if len(values) > 1 else None
+
+
+def _with_every_row(series: Sequence[Series]) -> list[Series]:
+    return [each for each in series if len(each.records[0].accuracy) > 1]
+
+
+def per_task_figure(series: Sequence[Series], *, as_fm: bool) -> Figure | None:
+    """Each task's final accuracy and forgetting, then their mean over the past tasks."""
+    if not (series := _with_every_row(series)):
+        return None
+    figure, past = new_figure(COLUMN, 3.0), len(series[0].records[0].accuracy) - 1
+    upper, lower = figure.subplots(2)
+    _draw_bars(upper, series, [np.array([record.accuracy[-1] for record in each.records]) for each in series], past)
+    forget = final_less_best if as_fm else drops
+    _draw_bars(lower, series, [np.array([forget(record.accuracy) for record in each.records]) for each in series], past)
+    upper.set(ylabel="Final accuracy (%)", ylim=(0, 100))
+    lower.set(ylabel="FM (points) ↑" if as_fm else "Forgetting (points) ↓", xlabel="Task")
+    lower.axhline(0, color="black", linewidth=0.6)
+    add_legend(figure, upper)
+    return figure
+
+
+def _draw_bars(axes: Axes, series: Sequence[Series], by_seed: list[Floats], past: int) -> None:
+    width, tasks = 0.84 / len(series), by_seed[0].shape[1]
+    gap = 1 + tasks // 10
+    for number, (each, values) in enumerate(zip(series, by_seed, strict=True)):
+        values = np.column_stack([values, values[:, :past].mean(axis=1)])
+        places = np.append(np.arange(1, tasks + 1), tasks + gap) + (number - (len(series) - 1) / 2) * width
+        style: dict[str, Any] = {"color": each.colour, "hatch": each.hatch, "edgecolor": "white", "linewidth": 0}
+        axes.bar(
+            places,
+            values.mean(axis=0),
+            width,
+            yerr=_deviation(values),
+            label=each.label,
+            error_kw={"elinewidth": 0.5},
+            **style,
+        )
+    axes.set_xticks([*task_ticks(tasks), tasks + gap], [*map(str, task_ticks(tasks)), "Past"])
+
+
+def stream_figure(series: Sequence[Series]) -> Figure | None:
+    """Accuracy on the tasks seen so far, after each task."""
+    figure = new_figure(COLUMN, 1.9)
+    axes, tasks = figure.subplots(), len(series[0].records[0].class_order)
+    for each in series:
+        values = np.array([[fmean(row) for row in record.accuracy] for record in each.records])
+        after, mean = [len(row) for row in each.records[0].accuracy], values.mean(axis=0)
+        axes.plot(after, mean, clip_on=False, **each.line)
+        if (deviation := _deviation(values)) is not None:
+            axes.fill_between(after, mean - deviation, mean + deviation, color=each.colour, alpha=0.15, linewidth=0)
+    axes.set(xlabel="After task", ylabel="Accuracy on tasks seen (%)", xticks=task_ticks(tasks), ylim=(0, 100))
+    add_legend(figure, axes)
+    return figure
+
+
+def radar_figure(series: Sequence[Series]) -> Figure | None:
+    tasks = len(series[0].records[0].class_order)
+    if tasks < 3:
+        return None
+    figure = new_figure(COLUMN, 2.9)
+    axes = figure.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
+    assert isinstance(axes, PolarAxes)
+    angles = np.linspace(0, 2 * np.pi, tasks + 1)
+    for each in series:
+        final = mean_rows(each.records)[-1]
+        axes.plot(angles, np.append(final, final[0]), markersize=2, **each.line)
+    axes.set_xticks(angles[:-1], [f"T{task + 1}" for task in range(tasks)])
+    axes.set_ylim(bottom=0)
+    axes.set_rlabel_position(180 / tasks)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}%"))
+    axes.locator_params(axis="y", nbins=4)
+    axes.tick_params(pad=-1)
+    axes.grid(color="#dddddd", linewidth=0.5)
+    add_legend(figure, axes)
+    return figure
+
+
+def cost_figure(series: Sequence[Series], hardware: Hardware | None) -> Figure | None:
+    """Accuracy against images processed, which no hardware changes, and against time where it was measured."""
+    timed = [timed_alone(each.records, hardware) for each in series]
+    costs: dict[str, list[list[float]]] = {
+        "Images forward and backward": [
+            [r.cost.images_forward + r.cost.images_backward for r in each.records] for each in series
+        ]
+    }
+    if any(timed):
+        costs["Training time (s)"] = [[record.cost.train_seconds for record in records] for records in timed]
+    figure = new_figure(COLUMN, 1.7 * len(costs))
+    grid = figure.subplots(len(costs), squeeze=False)[:, 0]
+    for axes, (label, spent) in zip(grid, costs.items(), strict=True):
+        for each, values in zip(series, spent, strict=True):
+            if values:
+                accuracies = np.array([acc(record.accuracy) for record in each.records])
+                style = each.line | {"linestyle": "none", "markersize": 5, "elinewidth": 0.6}
+                axes.errorbar(fmean(values), accuracies.mean(), _deviation(accuracies), **style)
+        axes.set(xscale="log", xlabel=label, ylabel="Acc (%)")
+        _plain_log_ticks(axes)
+    add_legend(figure, grid[0])
+    return figure
+
+
+def _plain_log_ticks(axes: Axes) -> None:
+    """The default labels are mathematics, which these figures print as text."""
+    low, high = axes.get_xlim()
+    axes.set_xlim(low / 1.5, high * 1.5)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 50 else (1,)))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())

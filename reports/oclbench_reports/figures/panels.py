@@ -1,0 +1,138 @@
+"""Figures with one small panel for each row of a table."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from seaborn import color_palette
+
+from oclbench.base.records import Record
+from oclbench_reports.figures.style import COLUMN, TEXT_WIDTH, Series, new_figure, task_ticks
+from oclbench_reports.published import published_confusion
+
+Floats = NDArray[np.float64]
+Panel = tuple[str, Callable[[Axes], None]]
+
+_MOST_IN_A_COLUMN = 8
+_MOST_TASKS_ANNOTATED = 5
+
+
+def task_confusion(records: list[Record]) -> Floats:
+    """After the last task: the share of each task's test images predicted into each task, over seeds."""
+    counts = np.array([record.task_confusion[-1] for record in records])
+    shares: Floats = (counts / counts.sum(axis=2, keepdims=True)).mean(axis=0)
+    return shares
+
+
+def mean_rows(records: list[Record]) -> list[Floats]:
+    """The accuracy matrix, averaged over seeds."""
+    return [np.mean(seeds, axis=0) for seeds in zip(*(record.accuracy for record in records), strict=True)]
+
+
+def mean_task_weights(records: list[Record]) -> tuple[list[int], Floats]:
+    """Steps, and each task's weight there (NaN where it has none), averaged over seeds."""
+    traces = [record.traces["task_weights"] for record in records]
+    points = min(len(trace.steps) for trace in traces)  # class orders can differ in length by a few steps
+    weights = np.full((len(traces), points, len(records[0].class_order)), np.nan)
+    for seed, trace in enumerate(traces):
+        for point, values in enumerate(trace.values[:points]):
+            weights[seed, point, : len(values)] = np.array(values, float)
+    means: Floats = np.ma.masked_invalid(weights).mean(axis=0).filled(np.nan)
+    return traces[0].steps[:points], means
+
+
+def confusion_figure(series: Sequence[Series]) -> Figure | None:
+    panels = [(each.label, partial(_draw_confusion, task_confusion(each.records))) for each in series]
+    return _confusion_grid(panels)
+
+
+def confusion_beside_published(series: Sequence[Series]) -> Figure | None:
+    panels: list[Panel] = []
+    for each in series:
+        if (printed := published_confusion().get(each.records[0].method)) is not None:
+            panels.append(
+                (f"{each.name}, ours (n={len(each.records)})", partial(_draw_confusion, task_confusion(each.records)))
+            )
+            panels.append((f"{each.name}, as published", partial(_draw_confusion, np.array(printed))))
+    return _confusion_grid(panels)
+
+
+def accuracy_figure(series: Sequence[Series]) -> Figure | None:
+    panels = [(each.label, partial(_draw_accuracy, mean_rows(each.records))) for each in series]
+    return _grid(
+        panels, "After task", "Accuracy (%)", _task_colours(len(series[0].records[0].class_order)), "Task tested"
+    )
+
+
+def weights_figure(series: Sequence[Series]) -> Figure | None:
+    traced = [each for each in series if all("task_weights" in record.traces for record in each.records)]
+    panels = [(each.label, partial(_draw_weights, *mean_task_weights(each.records))) for each in traced]
+    return _grid(panels, "Step", "Weight", _task_colours(len(series[0].records[0].class_order)), "Task")
+
+
+def _task_colours(tasks: int) -> ScalarMappable:
+    return ScalarMappable(
+        BoundaryNorm(np.arange(tasks + 1) + 0.5, tasks), ListedColormap(color_palette("viridis", tasks))
+    )
+
+
+def _draw_confusion(shares: Floats, axes: Axes) -> None:
+    tasks = len(shares)
+    axes.pcolormesh(*[np.arange(1, tasks + 1)] * 2, shares, vmin=0, vmax=1, cmap="Blues")
+    axes.set(xticks=task_ticks(tasks), yticks=task_ticks(tasks), ylim=(tasks + 0.5, 0.5))
+    axes.spines[:].set_visible(True)
+    if tasks <= _MOST_TASKS_ANNOTATED:
+        for (row, column), share in np.ndenumerate(shares):
+            ink = "white" if share > 0.55 else "black"
+            axes.text(column + 1, row + 1, f"{share:.2f}", ha="center", va="center", color=ink, size=6, in_layout=False)
+
+
+def _draw_accuracy(rows: list[Floats], axes: Axes) -> None:
+    tasks = len(rows[-1])
+    for task, colour in enumerate(color_palette("viridis", tasks)):
+        since = [row for row in rows if len(row) > task]
+        axes.plot([len(row) for row in since], [row[task] for row in since], "o-", color=colour, ms=2.5, clip_on=False)
+    axes.set(xticks=task_ticks(tasks), xlim=(0.7, tasks + 0.3), ylim=(0, 100))
+
+
+def _draw_weights(steps: list[int], weights: Floats, axes: Axes) -> None:
+    for of_task, colour in zip(weights.T, color_palette("viridis", weights.shape[1]), strict=True):
+        axes.plot(steps, of_task, color=colour, linewidth=0.9)
+    axes.set(xlim=(0, steps[-1]), ylim=(0, 1.08 * np.nanmax(weights)))
+
+
+def _confusion_grid(panels: Sequence[Panel]) -> Figure | None:
+    return _grid(
+        panels, "Predicted task", "True task", ScalarMappable(Normalize(0, 1), "Blues"), "Share of test images"
+    )
+
+
+def _grid(panels: Sequence[Panel], across: str, down: str, colours: ScalarMappable, scale: str) -> Figure | None:
+    if not panels:
+        return None
+    columns = min(len(panels), 2) if len(panels) <= _MOST_IN_A_COLUMN else 4
+    rows, width = -(-len(panels) // columns), TEXT_WIDTH if columns > 2 else COLUMN
+    titles = [textwrap.fill(title, 27 if columns > 1 else 50) for title, _ in panels]
+    row_height = (1.55 if columns > 1 else 2.2) + 0.12 * max(title.count("\n") for title in titles)
+    figure = new_figure(width, rows * row_height + 0.6)
+    grid = figure.subplots(rows, columns, squeeze=False)
+    for number, axes in enumerate(grid.flat):
+        if number >= len(panels):
+            axes.set_axis_off()
+            continue
+        panels[number][1](axes)
+        axes.set_title(titles[number], pad=4)
+        axes.set_xlabel(across if number + columns >= len(panels) else "")
+        axes.set_ylabel("" if number % columns else down)
+    ticks = task_ticks(colours.cmap.N) if isinstance(colours.norm, BoundaryNorm) else None
+    bar = figure.colorbar(
+        colours, ax=grid, label=scale, ticks=ticks, location="bottom", aspect=12 * width, shrink=0.8, pad=0.015
+    )
+    bar.minorticks_off()
+    return figure

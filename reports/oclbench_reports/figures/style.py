@@ -1,0 +1,133 @@
+"""What all figures share: sizes, fonts, and one colour for each method."""
+
+import textwrap
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oclbench.base.records import Record
+
+COLUMN, TEXT_WIDTH = 3.3, 6.8  # inches
+_LINE = 0.125  # inches for a line of text
+
+RC: dict[Any, Any] = {
+    **sns.axes_style("ticks"),
+    "font.family": "DejaVu Sans",  # ships with matplotlib, so every machine draws the same bytes
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.linewidth": 0.6,
+    "xtick.major.size": 2,
+    "ytick.major.size": 2,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.5,
+    "hatch.linewidth": 0.6,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "text.parse_math": False,  # a `$` in a label is text
+}
+
+# Okabe and Ito's colours for the methods that meet most often, then Paul Tol's. Both sets are made for
+# colour-blind readers; markers tell apart the rest.
+_COLOURS = {
+    "fairocl": "#D55E00",
+    "pocl": "#0072B2",
+    "er": "#009E73",
+    "der++": "#E69F00",
+    "er-mkd": "#CC79A7",
+    "cls-er": "#56B4E9",
+    "sgd": "#777777",
+    "joint": "#000000",
+    "dvc": "#DDCC77",
+    "gsa": "#332288",
+    "pcr": "#88CCEE",
+    "er-ace": "#882255",
+    "cba": "#999933",
+    "la-maml": "#AA4499",
+    "mer": "#117733",
+    "gem": "#CC6677",
+    "a-gem": "#44AA99",
+    "der": "#997700",
+    "ewc": "#BBBBBB",
+    "mega": "#004488",
+    "ogd": "#663333",
+    "gpm": "#BBCC33",
+    "lpr": "#EE8866",
+}
+_MARKERS = "osD^vP<X>ph*"
+_DASHES, _HATCHES = ("-", "--", ":", "-."), ("", "/////", ".....", "xxxxx")
+
+
+def colour(method: str) -> str:
+    others: list[str] = sns.color_palette("colorblind").as_hex()
+    return _COLOURS.get(method) or others[zlib.crc32(method.encode()) % len(others)]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One row of a table, to be drawn. Rows of one method share its colour, and differ in pattern."""
+
+    row: int
+    name: str
+    records: list[Record]
+    repeat: int  # how many rows of the same method come before it
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (n={len(self.records)})"
+
+    @property
+    def colour(self) -> str:
+        return colour(self.records[0].method)
+
+    @property
+    def hatch(self) -> str:
+        return _HATCHES[self.repeat % len(_HATCHES)]
+
+    @property
+    def line(self) -> dict[str, Any]:
+        marker, dashes = _MARKERS[self.row % len(_MARKERS)], _DASHES[self.repeat % len(_DASHES)]
+        return {"color": self.colour, "marker": marker, "linestyle": dashes, "label": self.label}
+
+
+def make_series(rows: Iterable[tuple[int, str, list[Record]]]) -> list[Series]:
+    seen, series = Counter[str](), []
+    for row, name, records in rows:
+        series.append(Series(row, name, records, seen[records[0].method]))
+        seen[records[0].method] += 1
+    return series
+
+
+def task_ticks(tasks: int) -> list[int]:
+    step = 1 if tasks <= 6 else 5 if tasks <= 25 else tasks // 5
+    return sorted({1, *range(step, tasks + 1, step)})
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Figure((width, height), layout="constrained")
+
+
+def add_heading(figure: Figure, text: str) -> None:
+    """Makes the figure taller by what the heading needs."""
+    lines = textwrap.wrap(text, int(17 * figure.get_figwidth()))
+    figure.set_figheight(figure.get_figheight() + _LINE * len(lines))
+    figure.suptitle("\n".join(lines), size=7)
+
+
+def add_legend(figure: Figure, axes: Axes) -> None:
+    """Below the plot, where it hides nothing, in as many columns as the longest label allows."""
+    handles, labels = axes.get_legend_handles_labels()
+    labels = [textwrap.fill(label, 48) for label in labels]
+    columns = max(1, min(len(labels), int(18.5 * figure.get_figwidth()) // (max(map(len, labels)) + 5)))
+    lines = -(-len(labels) // columns) + sum(label.count("\n") for label in labels)
+    figure.set_figheight(figure.get_figheight() + 1.15 * _LINE * lines)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, handlelength=1.8)

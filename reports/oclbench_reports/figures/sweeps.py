@@ -1,0 +1,50 @@
+"""Accuracy over the one or two settings that a table's rows vary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from oclbench.base.metrics import acc
+from oclbench.base.settings import as_typed
+from oclbench.base.statistics import summarise
+from oclbench_reports.figures.style import COLUMN, Series, new_figure
+
+_SYMBOLS = {"kd_weight": "β", "alpha": "α", "temperature": "τ"}
+
+
+def sweep_figure(series: Sequence[Series], settings: dict[int, dict[str, Any]]) -> Figure | None:
+    """`settings` holds what each row sets, whether or not it has been run, so that gaps show."""
+    keys = list(next(iter(settings.values())))
+    if len(keys) not in (1, 2) or any(list(values) != keys for values in settings.values()):
+        return None
+    ticks = [list(dict.fromkeys(as_typed(values[key]) for values in settings.values())) for key in keys]
+    results = {
+        tuple(
+            tick.index(as_typed(value)) for tick, value in zip(ticks, settings[each.row].values(), strict=True)
+        ): summarise([acc(record.accuracy) for record in each.records])
+        for each in series
+    }
+    names = [_SYMBOLS.get(key, key) if series[0].records[0].method == "fairocl" else key for key in keys]
+    figure = new_figure(COLUMN, 1.8)
+    axes = figure.subplots()
+    means, spreads = (np.full([len(tick) for tick in ticks], np.nan) for _ in range(2))
+    for at, summary in results.items():
+        means[at], spreads[at] = summary.mean, np.nan if summary.spread is None else summary.spread
+    if len(keys) == 1:
+        axes.errorbar(range(len(means)), means, spreads, color=series[0].colour, marker="o", elinewidth=0.6)
+        axes.set(
+            xlabel=names[0],
+            ylabel="Acc (%)",
+            xticks=range(len(means)),
+            xticklabels=ticks[0],
+            xlim=(-0.4, len(means) - 0.6),
+        )
+    else:
+        labels = {"xticklabels": ticks[0], "yticklabels": ticks[1], "cbar_kws": {"label": "Acc (%)"}}
+        sns.heatmap(means.T, ax=axes, annot=True, fmt=".1f", cmap="Blues", linewidths=0.5, **labels)
+        axes.set(xlabel=names[0], ylabel=names[1])
+        axes.tick_params(axis="y", rotation=0)
+    return figure

@@ -1,0 +1,57 @@
+"""One LaTeX document that includes every table, figure and verdict of a report."""
+
+from collections.abc import Sequence
+
+from oclbench_reports.drawn import Drawn
+from oclbench_reports.sheet import Sheet
+from oclbench_reports.verification import Listing
+from oclbench_reports.writers.latex import escape, line
+
+_PREAMBLE = r"""% Written by `bench report`. Compile it in this folder: pdflatex report
+\documentclass{article}
+\usepackage[a4paper,margin=1.8cm]{geometry}
+\usepackage{amssymb,array,booktabs,graphicx,longtable}
+\input{macros}
+\emergencystretch=3em
+\makeatletter % floats stay in order, and do not pile up
+\setlength{\@fptop}{0pt}\setlength{\@fpsep}{16pt}
+\makeatother
+\setcounter{topnumber}{9}\setcounter{totalnumber}{9}
+\renewcommand{\topfraction}{1}\renewcommand{\textfraction}{0}
+\begin{document}"""
+_FLOATS_BETWEEN_FLUSHES = 24  # LaTeX can hold only so many
+
+
+def to_document(sheets: Sequence[Sheet], figures: Sequence[Drawn], listings: Sequence[Listing]) -> str:
+    parts = [_PREAMBLE]
+    for floats in ([rf"\input{{table-{sheet.name}.tex}}" for sheet in sheets], [_figure(each) for each in figures]):
+        for start in range(0, len(floats), _FLOATS_BETWEEN_FLUSHES):
+            parts += [*floats[start : start + _FLOATS_BETWEEN_FLUSHES], r"\clearpage"]
+    parts += [_listing(listing) for listing in listings]
+    return "\n".join([*parts, r"\end{document}"]) + "\n"
+
+
+def _figure(figure: Drawn) -> str:
+    return "\n".join(
+        [
+            r"\begin{figure}[tp]\centering",
+            rf"\includegraphics{{{figure.name}.pdf}}",
+            rf"\caption{{{escape(figure.caption)}}}\label{{fig:{figure.name}}}",
+            r"\end{figure}",
+        ]
+    )
+
+
+def _listing(listing: Listing) -> str:
+    lines = [rf"\section*{{{escape(listing.title)}}}", escape(listing.explanation)]
+    if listing.rows:
+        # Columns share the line by the length of their longest text, within bounds, and wrap.
+        needs = [min(32, max(map(len, column)) + 2) for column in zip(listing.headers, *listing.rows, strict=True)]
+        shares = "".join(
+            rf">{{\raggedright\arraybackslash}}p{{\dimexpr{need / sum(needs) - 0.001:.3f}\linewidth-2\tabcolsep}}"
+            for need in needs
+        )
+        header, *rows = (line([escape(text) for text in row]) for row in (listing.headers, *listing.rows))
+        lines += [rf"{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{shares}}}"]
+        lines += [r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule", r"\end{longtable}}"]
+    return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""One self-contained web page, on which each cell opens to the runs behind it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from oclbench.base.metrics import metric
+from oclbench.base.settings import as_typed
+from oclbench.base.tables import Place
+from oclbench_reports.drawn import Drawn
+from oclbench_reports.sheet import Sheet
+from oclbench_reports.verification import Listing, difference_text, metric_name
+from oclbench_reports.writers.macros import macro_key
+
+
+def to_page(sheets: Sequence[Sheet], figures: Sequence[Drawn], listings: Sequence[Listing], folder: Path) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    names = {sheet.name for sheet in sheets}
+    return template.render(
+        sheets=sheets,
+        figures=figures,
+        loose_figures=[figure for figure in figures if figure.table not in names],
+        listings=listings,
+        details=_details,
+        png=lambda figure: base64.b64encode((folder / f"{figure.name}.png").read_bytes()).decode(),
+    )
+
+
+def _details(sheet: Sheet, place: Place) -> dict[str, Any]:
+    gathered, cell, names = sheet.gathered, sheet.gathered.cell(place), sheet.gathered.table.metrics
+    values = [(cell.by_seed(metric(name)), metric(name).decimals) for name in names]
+    runs = [
+        {
+            "seed": record.seed,
+            "numbers": [
+                f"{each[record.seed]:z.{decimals}f}" if record.seed in each else "" for each, decimals in values
+            ],
+            "status": record.status + (f": {record.error}" if record.error else ""),
+            "device": record.execution.device if record.execution else "",
+            "id": record.id,
+        }
+        for record in cell.records
+    ]
+    runs += [
+        {"seed": seed, "numbers": [""] * len(names), "status": "missing", "device": "", "id": ""}
+        for seed in cell.missing_seeds
+    ]
+    verdicts = [
+        {"metric": metric_name(name), "of": found, "difference": difference_text(found.difference, found.interval)}
+        for name in names
+        if (found := sheet.comparisons.get((place, name)))
+    ]
+    settings = cell.records[0].options | cell.records[0].settings if cell.records else {}
+    seeds = sorted([*(record.seed for record in cell.records), *cell.missing_seeds]) or range(gathered.table.seeds)
+    listed = ",".join(map(str, seeds)) + ("," if len(seeds) == 1 else "")  # a lone number would be a count
+    return {
+        "title": gathered.place_name(place),
+        "metrics": [metric_name(name) for name in names],
+        "runs": runs,
+        "verdicts": verdicts,
+        "settings": " ".join(f"{key}={as_typed(value)}" for key, value in settings.items()),
+        "data": cell.records[0].data if cell.records else None,
+        "command": f"{cell.command} --seeds {listed}" if cell.command else "",
+        "macro": macro_key(sheet.keys[place], names[0]),
+    }

@@ -1,0 +1,33 @@
+"""A sheet as CSV: one line for each cell and metric, at full precision."""
+
+import csv
+import io
+
+from oclbench_reports.sheet import Sheet
+from oclbench_reports.writers.macros import macro_key
+
+_HEADERS = "table row method dataset buffer column metric mean spread spread_kind n best left_out published verdict key"
+
+
+def _text(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def to_csv(sheet: Sheet) -> str:
+    file, gathered, table = io.StringIO(), sheet.gathered, sheet.gathered.table
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_HEADERS.split())
+    for (place, name), entry in sheet.entries.by_cell.items():
+        summary, comparison = entry.summary, sheet.comparisons.get((place, name))
+        troubles = gathered.cell(place).troubles().items()
+        values = [
+            *(sheet.name, table.row_name(place.row), table.rows[place.row].method, *place.scenario, name),
+            *((summary.mean, summary.spread) if summary else (None, None)),
+            *(table.spread, entry.count, int(entry.is_best)),
+            "; ".join(f"{reason} {' '.join(map(str, seeds))}" for reason, seeds in troubles),
+            *((comparison.published.mean, comparison.verdict) if comparison else (None, None)),
+            macro_key(sheet.keys[place], name),
+        ]
+        writer.writerow([_text(value) if isinstance(value, str) else value for value in values])
+    return file.getvalue()
