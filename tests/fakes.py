@@ -30,7 +30,7 @@ def finish(run, final=50.0, seconds=1.0, neighbours=0, device="Some CPU"):
         accuracy=[[90.0] * row for row in range(1, tasks)] + [[final] * tasks],
         class_order=[[task] for task in range(tasks)],
         task_confusion=[[[1 + run.seed * (column == 0) for column in range(tasks)] for _ in range(tasks)]],
-        cost=Cost(train_seconds=seconds),
+        cost=Cost(train_seconds=seconds, images_forward=1000),
         execution=Execution(device=device, threads=1, neighbours=neighbours, environment={}),
     ).save(RESULTS)
 
@@ -64,10 +64,10 @@ def finish_plausibly(run):
     ).save(RESULTS)
 
 
-def pretend_prepared():
+def pretend_prepared(**changes):
     """Gives the two datasets that have no known fingerprint one, so that their cells can be planned."""
     for name in ("tinyimagenet", "imagenet100"):
-        info = STORE.info(name).model_copy(update={"fingerprint": "0" * 16})
+        info = STORE.info(name).model_copy(update={"fingerprint": "0" * 16} | changes.get(name, {}))
         description = Description(info=info, class_names=[], digests={})
         write_json(STORE.folder(name) / DESCRIPTION, description.model_dump(mode="json"))
 

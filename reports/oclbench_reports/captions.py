@@ -15,7 +15,13 @@ def notes(gathered: Gathered, entries: Entries, shown: list[Entry]) -> list[str]
         if any(not entry.summary and entry.text == sign for entry in shown):
             found.append(f"Cells marked {sign} {meaning}.")
     filled = {place: cell for place, cell in gathered.cells.items() if cell.done}
-    if readings := dict.fromkeys(cell.reading for cell in filled.values() if cell.reading):
+    readings = dict.fromkeys(
+        cell.reading
+        for place, cell in filled.items()
+        # A row that chooses its own reading says so in its label.
+        if cell.reading and not any(f"{key} = " in cell.reading for key in gathered.table.rows[place.row].set)
+    )
+    if readings:
         found.append(f"Readings: {'; '.join(readings)}.")
     data_notes = {gathered.headings(place.scenario)[0]: cell.done[0].data.note for place, cell in filled.items()}
     found += [f"{dataset}: {note}." for dataset, note in data_notes.items() if note]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from oclbench.base.errors import InputError
-from oclbench.base.metrics import aaa, acc, acc_after, fm, forgetting, metric
+from oclbench.base.metrics import aaa, acc, acc_after, fm, forgetting, jain_past, metric, worst_past
 from oclbench.base.statistics import summarise
 
 # Task 1 peaks at once and falls; task 2 is at its best at the end.
@@ -50,3 +50,9 @@ def test_spreads_match_scipy():
 def test_a_misspelt_metric_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'forgetting'"):
         metric("forgeting")
+
+
+def test_fairness_metrics_by_hand():
+    assert worst_past(MATRIX) == 30
+    assert jain_past(MATRIX) == 110**2 / (2 * (30**2 + 80**2))
+    assert (jain_past([[7, 7, 7, 99]]), jain_past([[0, 0, 50, 0, 99]]), jain_past([[0, 99]])) == (1, 1 / 4, None)

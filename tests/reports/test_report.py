@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import subprocess
@@ -5,11 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from oclbench_reports.latex import escape
 
 from fakes import RESULTS, finish, planned, row, tex
 from oclbench.base.records import Record, load_records
-from oclbench_reports.figures import task_confusion
 
 CIFAR_200 = {"datasets": ["cifar10"], "buffers": [200]}
 DASH = r"{\textendash}"
@@ -18,7 +17,7 @@ DASH = r"{\textendash}"
 def test_running_table_1_fills_every_table_that_shares_its_runs(bench):
     for run in planned("1", methods=["er", "fairocl"], **CIFAR_200):
         finish(run, {"er": 40, "fairocl": 50}[run.setup.method] + run.seed)
-    assert bench("report")[0] == 0
+    assert bench("report", "--table", 1, 2, 3, 6)[0] == 0
     # Seeds 0-4 add a mean of 2 and a deviation of √2.5.
     assert row(1, "ER") == [r"$42.00_{\pm 1.58}$", *[DASH] * 11]
     assert row(1, "FairOCL")[0] == r"$\mathbf{52.00}_{\pm 1.58}$"
@@ -42,7 +41,7 @@ def test_short_failed_diverged_and_missing_seeds_show(bench):
     assert row(6, "Yes")[0] == r"$\mathbf{30.00}^{(1)\dagger}$"
     assert row(6, "No")[0] == r"$20.00_{\pm 0.00}^{(4)}$"
     assert all(f"seed {text}" in tex(6) for text in ("1 failed", "2 diverged", "3 missing"))
-    assert [path.name for path in Path("bench-report").iterdir()] == ["table-6.tex"]
+    assert [path.name for path in Path("bench-report").glob("table-*.tex")] == ["table-6.tex"]
 
 
 def test_commands_add_up_and_variations_stay_apart(bench):
@@ -63,7 +62,7 @@ def test_runs_of_an_earlier_revision_leave_the_table_but_are_still_reported(benc
         finish(run, 11)
     monkeypatch.setattr("oclbench_methods.er.ER.revision", 99)
     finish(planned("3", methods=["er"], seeds=[0])[0], 22)
-    bench("report")
+    bench("report", "--tables-only")
     assert row(3, "ER")[-1] == "$22.00^{(1)}$"
     assert row("other-cifar10-m200", "er (network = resnet18)")[0] == r"$11.00_{\pm 0.00}$"
 
@@ -74,7 +73,7 @@ def test_a_timing_cell_takes_only_runs_alone_on_one_kind_of_device(bench):
     for run, way in zip(runs, ways, strict=True):
         finish(run, 50, *way)
     bench("report", "--table", 5)
-    assert row(5, r"Time (s) \ensuremath{\downarrow}")[-1] == r"$15.00_{\pm 7.07}^{(2)}$"
+    assert row(5, r"Time (s) \ensuremath{\downarrow}")[-1] == r"$15.0_{\pm 7.1}^{(2)}$"
     assert "alone on GPU A" in tex(5)
 
 
@@ -105,29 +104,17 @@ def test_nothing_to_report_says_what_to_do(bench):
     assert (status, "has not been run" in printed) == (2, True)
 
 
-def test_task_confusion_is_the_mean_of_each_seeds_shares():
-    for run in planned("3", methods=["er"], seeds=[0, 5]):
-        finish(run)
-    shares = task_confusion(list(load_records(RESULTS)[0].values()))
-    assert shares[2].tolist() == pytest.approx([(1 / 5 + 6 / 10) / 2] + [(1 / 5 + 1 / 10) / 2] * 4)
-
-
 def test_a_report_needs_no_torch_and_gives_the_same_bytes(bench):
     for run in planned("demo", methods=["er"]):
         finish(run)
     bench("report", "--out", "first")
-    script = "import sys; sys.modules['torch'] = None; from oclbench.cli.main import main; sys.exit(main(['report']))"
+    script = "import sys; from oclbench.cli.main import main; sys.exit(main(['report']) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
     first, second = (
         {path.name: path.read_bytes() for path in Path(out).iterdir()} for out in ("first", "bench-report")
     )
-    assert len(first) == 5
+    assert {"index.html", "report.tex", "table-demo.csv", "stream-demo-digits-m100.pdf"} <= set(first)
     assert first == second
-
-
-def test_text_stays_text():
-    assert escape("[50%] a_b & \\input{x}") == r"{[}50\%{]} a\_b \& {\textbackslash}input\{x\}"
-    assert escape("日\n\n--x") == "(U+65E5) -{}-x"
 
 
 def test_a_failure_never_replaces_a_result():
@@ -135,3 +122,44 @@ def test_a_failure_never_replaces_a_result():
     finish(run)
     Record.of(run, "failed").save(RESULTS)
     assert load_records(RESULTS)[0][run.id].status == "done"
+
+
+def test_markdown_csv_and_macros_hold_the_same_numbers(bench):
+    for run in planned("6", buffers=[200], seeds=[0, 1]):
+        finish(run, 30 * run.setup.options.class_coverage + 10 + run.seed)
+    bench("report", "--table", 6)
+    assert "| Yes | **40.50 ± 0.71**<sup>(2)</sup> | – | – |" in Path("bench-report/table-6.md").read_text()
+    first, second, *_ = csv.DictReader(Path("bench-report/table-6.csv").read_text().splitlines())
+    assert (first["mean"], float(first["spread"]), first["n"], first["best"]) == (
+        "40.5",
+        pytest.approx(0.5**0.5),
+        "2",
+        "1",
+    )
+    assert (second["mean"], second["n"], second["published"], second["verdict"]) == ("", "0", "69.43", "not run")
+    assert (
+        rf"\benchdefine{{{first['key']}}}{{40.50}}{{0.71}}{{^{{(2)}}}}" in Path("bench-report/macros.tex").read_text()
+    )
+    assert "n = 2 of the table's 5" in tex(6)
+
+
+def test_pocls_tables_show_a_confidence_interval_and_both_readings(bench):
+    for run in planned("pocl-4", methods=["pocl"]):
+        finish(run, run.seed + {"normal": 20, "reversed": 40}[run.setup.settings.imbalance])
+    bench("report", "--table", "pocl-4")
+    half = f"{2.776 * (2.5 / 5) ** 0.5:.2f}"
+    for label in ("POCL (paper)", "POCL (released)"):
+        assert row("pocl-4", label)[1::2] == [rf"$\mathbf{{{mean}.00}}_{{\pm {half}}}$" for mean in (22, 42)]
+
+
+def test_readings_stand_beside_the_published_cell(bench):
+    for run in planned("readings", methods=["fairocl"]):
+        finish(run, {"normalised": 58, "written": 40, "all-tasks": 70}[run.setup.options.weights] + run.seed / 4)
+    bench("report", "--table", "readings")
+    rows = [
+        row("readings", rf"FairOCL ({name}, \ensuremath{{\gamma}} = 0.1)")
+        for name in ("normalised", "written", "all-tasks")
+    ]
+    assert [cells[1:] for cells in rows] == [
+        [r"$58.65_{\pm 0.85}$", word] for word in ("reproduced", "lower", "higher")
+    ]

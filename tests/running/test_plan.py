@@ -1,12 +1,17 @@
 import dataclasses
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 
+from fakes import pretend_prepared
 from oclbench import Options, option
+from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.specs import RunSpec
 from oclbench.base.tables import table_ids
+from oclbench.cli.parser import build_parser
+from oclbench.cli.run import _request
 from oclbench.cli.values import seeds
 from oclbench.scheduling import slots
 from oclbench.scheduling.plan import Request, make_plan
@@ -46,14 +51,15 @@ def test_table_1_has_the_papers_grid_and_settings():
 
 @pytest.mark.parametrize("smoke", [False, True])
 def test_every_built_in_table_resolves(smoke):
-    assert {manifest.table_id for manifest in plan_of("all", smoke=smoke).manifests} == set(table_ids())
+    pretend_prepared()
+    assert {manifest.table_id for manifest in plan_of(*table_ids(), smoke=smoke).manifests} == set(table_ids())
 
 
 def test_tables_share_their_runs():
     first = {run.id for run in plan_of("1").runs}
     assert {run.id for run in plan_of("2", "3", "5").runs} == first
     assert len(first & {run.id for run in plan_of("6").runs}) == 15
-    assert [manifest.table_id for manifest in plan_of("1").manifests] == list("123456")
+    assert [manifest.table_id for manifest in plan_of("1").manifests][:6] == list("123456")
 
 
 def test_filters_take_the_usual_spellings():
@@ -106,6 +112,23 @@ def test_a_neutral_option_added_later_keeps_old_ids():
     assert dataclasses.replace(setup, options=Later(extra=1)).id != setup.id
 
 
+@pytest.mark.parametrize("request_", [{}, {"smoke": True}, {"overrides": {"mean": [0.5, 0.5, 0.5], "pocl.hd": False}}])
+def test_a_cells_command_gives_that_very_setup(request_):
+    for cell in plan_of("matched", **request_).manifests[0].cells:
+        arguments = build_parser().parse_args(shlex.split(cell.command)[1:])
+        (entry,) = make_plan(_request(arguments), STORE).entries
+        assert entry.setup.id == cell.setup
+
+
+def test_the_matched_table_is_matched():
+    setups = [entry.setup for entry in plan_of("matched", datasets=["cifar100"]).entries]
+    assert {(setup.settings.batch_size, setup.settings.replay_batch, setup.settings.lr) for setup in setups} == {
+        (16, 256, 5e-4)
+    }
+    teachers = {(setup.options.ema_rate, setup.options.temperature, setup.options.kd_weight) for setup in setups[1:]}
+    assert (len(setups), teachers) == (4, {(0.1, 3, 5.5)})
+
+
 def test_seed_lists():
     assert [seeds(text) for text in ("3", "3,7", "3,", "5-7,1")] == [[0, 1, 2], [3, 7], [3], [1, 5, 6, 7]]
 
@@ -154,6 +177,8 @@ def test_gpus_are_handed_out_as_the_strings_they_are(monkeypatch):
         ("--protocol pocl --method gem --dataset digits --buffer 4", "--buffer of at least 5"),
         ("--protocol pocl --method la-maml --dataset digits --buffer 4 --set optimiser=adam", "needs optimiser=sgd"),
         ("--table 1 --set imbalance_ratio=10", "needs imbalance=normal"),
+        ("--table pocl-4 --set imbalance=normal", "fix 'imbalance'"),
+        ("--table figure-5 --method er", "trains nothing"),
         ("--protocol pocl", "needs --method"),
         ("", "Give either --table"),
     ],
@@ -178,5 +203,5 @@ def test_lists(bench):
     )
     assert next(each for each in methods if each["name"] == "fairocl")["options"]["alpha"]["default"] == 0.5
     assert [each["name"] for each in datasets if each["ready"]] == ["digits", "micro"]
-    assert [each["id"] for each in tables] == table_ids()
+    assert {each["id"] for each in tables} == {*table_ids(), *ILLUSTRATIONS}
     assert "weights = normalised" in bench("list", "methods")[1]

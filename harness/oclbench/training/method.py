@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, get_type_hints
 
 import numpy as np
@@ -71,6 +72,7 @@ class Method(ABC):
             cls.title = cls.name
 
     @classmethod
+    @cache
     def options_class(cls) -> type[Options]:
         declared: type[Options] = get_type_hints(cls)["options"]
         return declared

@@ -26,7 +26,7 @@ def objectives(points: Tensor) -> Tensor:
     return torch.stack([0.1 * (f1 * g1 + f2 * h1), f1 * g2 + f2 * h2], dim=-1)
 
 
-def descent_panels(rate: float = 1e-3, most_steps: int = 35_000) -> list[dict[str, Any]]:
+def descent_panels(rate: float = 1e-3, most_steps: int = 50_000) -> list[dict[str, Any]]:
     """All starts and values of α descend side by side. Each stops once it is on the front."""
     points = torch.tensor([STARTS] * len(ALPHAS), dtype=torch.float64)
     optimiser = torch.optim.Adam([points], rate)

@@ -12,7 +12,7 @@ from oclbench_methods.weights import alpha_fair_weights, gem_weights, min_norm_w
 Rule = Callable[[Tensor], Tensor]
 Vectors = list[list[float]]
 
-_THREE_TASKS = [[-1.0, 0.7], [0.3, 1.7], [1.3, 0.1]]
+_THREE_TASKS = [[-1.0, 0.7], [0.25, 1.6], [2.2, 0.4]]
 
 
 def _with_current(rule: Rule) -> Rule:

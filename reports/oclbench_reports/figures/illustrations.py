@@ -27,7 +27,7 @@ def illustration_figure(illustration: Illustration) -> Figure:
             _draw_descent(axes, panels[number])
             axes.set(xlabel="L₁", ylabel="" if number else "L₂")
         return figure
-    figure = new_figure(COLUMN if len(panels) <= 3 else TEXT_WIDTH, 1.9)
+    figure = new_figure(COLUMN if len(panels) <= 3 else TEXT_WIDTH, 1.5)
     for axes, panel in zip(figure.subplots(1, len(panels), sharex=True, sharey=True), panels, strict=True):
         _draw_directions(axes, panel)
     return figure

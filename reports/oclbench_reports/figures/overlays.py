@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from oclbench.base.metrics import acc, drops, final_less_best
 from oclbench_reports.entries import Hardware, timed_alone
@@ -87,12 +87,14 @@ def radar_figure(series: Sequence[Series]) -> Figure | None:
         final = mean_rows(each.records)[-1]
         axes.plot(angles, np.append(final, final[0]), markersize=2, **each.line)
     axes.set_xticks(angles[:-1], [f"T{task + 1}" for task in range(tasks)])
-    axes.set_ylim(bottom=0)
-    axes.set_rlabel_position(180 / tasks)
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}%"))
-    axes.locator_params(axis="y", nbins=4)
+    rings = MaxNLocator(4).tick_values(0, max(1, axes.get_ylim()[1]))
+    axes.set_ylim(0, min(100, rings[-1]))
+    labelled = [ring for ring in rings[1:-1] if ring < 100]
+    backdrop = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.8}
+    axes.set_axisbelow(False)  # so that no line covers the rings' labels
+    axes.set_rgrids(labelled, [f"{ring:g}%" for ring in labelled], angle=180 / tasks, size=6, bbox=backdrop)
     axes.tick_params(pad=-1)
-    axes.grid(color="#dddddd", linewidth=0.5)
+    axes.grid(color="black", alpha=0.12, linewidth=0.5)
     add_legend(figure, axes)
     return figure
 

@@ -48,7 +48,8 @@ def mean_task_weights(records: list[Record]) -> tuple[list[int], Floats]:
 
 
 def confusion_figure(series: Sequence[Series]) -> Figure | None:
-    panels = [(each.label, partial(_draw_confusion, task_confusion(each.records))) for each in series]
+    counted = [each for each in series if all(record.task_confusion for record in each.records)]
+    panels = [(each.label, partial(_draw_confusion, task_confusion(each.records))) for each in counted]
     return _confusion_grid(panels)
 
 

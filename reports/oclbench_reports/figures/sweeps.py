@@ -34,7 +34,9 @@ def sweep_figure(series: Sequence[Series], settings: dict[int, dict[str, Any]]) 
     for at, summary in results.items():
         means[at], spreads[at] = summary.mean, np.nan if summary.spread is None else summary.spread
     if len(keys) == 1:
-        axes.errorbar(range(len(means)), means, spreads, color=series[0].colour, marker="o", elinewidth=0.6)
+        axes.errorbar(
+            range(len(means)), means, np.nan_to_num(spreads), color=series[0].colour, marker="o", elinewidth=0.6
+        )
         axes.set(
             xlabel=names[0],
             ylabel="Acc (%)",

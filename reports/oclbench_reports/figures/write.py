@@ -69,7 +69,9 @@ def _write_scenario(sheet: Sheet, scenario: Scenario, out: Path) -> Iterator[Dra
         if figure := draw(series):
             add_heading(figure, " ".join([*gathered.marks, where]))
             name = slug(f"{kind} {sheet.name} {scenario.dataset} m{scenario.buffer} {scenario.label}").replace(".", "-")
-            caption = " ".join([*gathered.marks, f"{table.title} ({where}).", _CAPTIONS[kind], *remarks])
+            caption = " ".join(
+                [*gathered.marks, _CAPTIONS[kind], f"{where}; the runs of table {gathered.table_id}.", *remarks]
+            )
             yield _save(figure, Drawn(name, sheet.name, caption, figure.get_figwidth()), out)
 
 

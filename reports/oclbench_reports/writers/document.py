@@ -19,6 +19,7 @@ _PREAMBLE = r"""% Written by `bench report`. Compile it in this folder: pdflatex
 \setcounter{topnumber}{9}\setcounter{totalnumber}{9}
 \renewcommand{\topfraction}{1}\renewcommand{\textfraction}{0}
 \begin{document}"""
+_CHARACTERS_IN_A_LINE = 130
 _FLOATS_BETWEEN_FLUSHES = 24  # LaTeX can hold only so many
 
 
@@ -45,13 +46,21 @@ def _figure(figure: Drawn) -> str:
 def _listing(listing: Listing) -> str:
     lines = [rf"\section*{{{escape(listing.title)}}}", escape(listing.explanation)]
     if listing.rows:
-        # Columns share the line by the length of their longest text, within bounds, and wrap.
-        needs = [min(32, max(map(len, column)) + 2) for column in zip(listing.headers, *listing.rows, strict=True)]
         shares = "".join(
-            rf">{{\raggedright\arraybackslash}}p{{\dimexpr{need / sum(needs) - 0.001:.3f}\linewidth-2\tabcolsep}}"
-            for need in needs
+            rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share:.3f}\linewidth-2\tabcolsep}}"
+            for share in _shares(listing)
         )
         header, *rows = (line([escape(text) for text in row]) for row in (listing.headers, *listing.rows))
         lines += [rf"{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{shares}}}"]
         lines += [r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule", r"\end{longtable}}"]
     return "\n".join(lines)
+
+
+def _shares(listing: Listing) -> list[float]:
+    """Of the line: each column gets its longest word, and the rest goes where texts would wrap."""
+    columns = list(zip(listing.headers, *listing.rows, strict=True))
+    least = [3 + max(len(word) for text in column for word in text.split()) for column in columns]
+    wanted = [min(26, max(0, max(map(len, column)) + 3 - word)) for column, word in zip(columns, least, strict=True)]
+    spare = max(0, _CHARACTERS_IN_A_LINE - sum(least))
+    widths = [word + spare * more / max(1, sum(wanted)) for word, more in zip(least, wanted, strict=True)]
+    return [width / sum(widths) - 0.001 for width in widths]

@@ -12,10 +12,11 @@ from oclbench_reports.sheet import Sheet
 _OWN_RULES = {
     "✓": r"\ensuremath{\checkmark}",
     "✗": r"\ensuremath{\times}",
+    "×": r"\ensuremath{\times}",  # the text forms of these two would bring a Type 3 font
+    "†": r"\ensuremath{\dagger}",
     "↑": r"\ensuremath{\uparrow}",
     "↓": r"\ensuremath{\downarrow}",
     "|": r"\textbar",
-    "′": r"\ensuremath{'}",
     "−": r"\ensuremath{-}",
     "[": "{[}",
     "]": "{]}",
@@ -40,6 +41,7 @@ def escape(text: str) -> str:
 def to_latex(sheet: Sheet) -> str:
     labels, columns = len(sheet.corner), len(sheet.columns)
     environment = "table*" if columns > 4 else "table"
+    is_crowded = any(entry.marks for entry in sheet.entries.by_cell.values())  # superscripts meet the spreads above
     body = []
     for section, members in sheet.sections:
         body.append(r"\midrule")
@@ -55,6 +57,7 @@ def to_latex(sheet: Sheet) -> str:
         r"\smallskip",
         r"\scriptsize" if len(body) > 40 else r"\small",
         rf"\setlength{{\tabcolsep}}{{{3 if columns > 8 else 6}pt}}",
+        *([r"\renewcommand{\arraystretch}{1.2}"] if is_crowded else []),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * labels}{'c' * columns}}}",
         r"\toprule",

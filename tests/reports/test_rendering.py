@@ -1,0 +1,147 @@
+"""The report in the programs that read it: pdflatex and a browser."""
+
+import contextlib
+import csv
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fakes import RESULTS, finish, finish_plausibly, planned, pretend_prepared
+from oclbench.base.illustrations import ILLUSTRATIONS
+from oclbench.base.records import Record
+from oclbench.base.tables import table_ids
+from oclbench.cli.main import main
+
+HOSTILE = r"=1+1 [a] *b* 50% $x_y$ & #1 \input{evil} <script>document.title='run'</script> | 日本 --c"
+
+
+def program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return found
+
+
+def compile_tex(name):
+    """The log. It must have no error, and nothing that runs over a margin or a page."""
+    command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", name]
+    done = subprocess.run(command, cwd="bench-report", capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert not re.findall(r"Overfull.*|Float too large.*", done.stdout)
+
+
+def text_of(pdf):
+    return subprocess.run([program("pdftotext"), "-layout", pdf, "-"], capture_output=True, text=True).stdout
+
+
+@contextlib.contextmanager
+def opened_page():
+    chromium = program("chromium", "chromium-browser", "google-chrome")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page, requested = browser.new_page(), []
+        page.on("request", lambda request: requested.append(request.url))
+        address = Path("bench-report/index.html").resolve().as_uri()
+        page.goto(address)
+        yield page
+        assert [url for url in requested if not url.startswith("data:")] == [address]
+        browser.close()
+
+
+def test_every_table_and_figure_compiles_with_no_type_3_font():
+    program("pdflatex")
+    pretend_prepared()
+    names = [name for name in table_ids() if name != "1"]  # Table 2 has its runs, and fills it
+    smoke = planned("3", "pocl-4", "readings", smoke=True, seeds=[0])
+    for number, run in enumerate([*planned(*names, seeds=[0, 1, 2]), *smoke]):
+        if number % 97 == 0:
+            Record.of(run, "diverged").save(RESULTS)
+        elif number % 89:
+            finish_plausibly(run)
+    assert main(["run", "--table", *ILLUSTRATIONS, "--smoke"]) == 0
+    assert main(["report"]) == 0
+
+    compile_tex("report.tex")
+    document = Path("bench-report/report.tex").read_text()
+    assert all(rf"\input{{table-{name}.tex}}" in document for name in table_ids())
+    figures = set(re.findall(r"includegraphics\{(.*)\.pdf", document))
+    kinds = ("task-confusion-published", "task-weights", "per-task", "stream", "radar", "sweep", "cost", *ILLUSTRATIONS)
+    assert all(any(name.startswith(kind) for name in figures) for kind in kinds)
+    assert figures == {path.stem for path in Path("bench-report").glob("*.png")}
+    fonts = subprocess.run([program("pdffonts"), "bench-report/report.pdf"], capture_output=True, text=True).stdout
+    assert "DejaVuSans" in fonts
+    assert "Type 3" not in fonts
+
+
+def test_a_table_and_a_macro_work_in_a_two_column_paper(bench):
+    for run in planned("1", datasets=["cifar10"]):
+        finish(run, 40 + run.seed)
+    bench("report", "--tables-only")
+    paper = r"""\documentclass[twocolumn]{article}\usepackage{amssymb,booktabs,graphicx}\input{macros}\begin{document}
+        We get \benchcell{KEY}, or \benchmean{KEY} alone.\input{table-1}\input{table-6}\end{document}"""
+    Path("bench-report/paper.tex").write_text(paper.replace("KEY", "1/cifar10/200/der++/acc"))
+    compile_tex("paper.tex")
+    assert "Weget42.00±1.58,or42.00alone" in "".join(text_of("bench-report/paper.pdf").split())
+    Path("bench-report/paper.tex").write_text(paper.replace("KEY", "1/cifar100/1000/er/acc"))
+    with pytest.raises(AssertionError, match="No result for the cell"):
+        compile_tex("paper.tex")
+
+
+def test_a_cell_opens_to_its_seeds_settings_verdict_and_command(bench):
+    for run in planned("3", methods=["er"], seeds=[0, 1, 2]):
+        finish(run, 20 + run.seed)
+    bench("report", "--table", "1", "figure-3")
+    with opened_page() as page:
+        assert not page.locator(":popover-open").count()
+        page.get_by_role("button", name="21.00").first.click()
+        shown = page.locator(":popover-open").inner_text()
+        for expected in ("20.00", "22.00", "replay_batch=64", "lower", "46.33 ± 2.42", "--buffer 200 --seeds 0,1,2"):
+            assert expected in shown
+        assert (
+            page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 3
+        )
+
+
+@pytest.fixture
+def hostile_report(bench):
+    quoted = '"' + HOSTILE.replace("\\", "\\\\") + '"'
+    table = """
+        title = TEXT
+        caption = TEXT
+        protocol = "demo"
+        metrics = ["acc"]
+        figures = ["stream", "task-confusion"]
+        rows = [{ method = "er", label = TEXT }, { method = "sgd", label = "[x]" }, { method = "der", label = "*" }]
+        columns = [{ dataset = "micro", buffers = [5], label = TEXT }]
+    """
+    Path("mine.toml").write_text(table.replace("TEXT", quoted), encoding="utf-8")
+    for run in planned("mine.toml", seeds=[0]):
+        finish(run)
+    assert bench("report")[0] == 0
+
+
+def test_text_stays_text_in_csv_and_markdown(hostile_report):
+    with Path("bench-report/table-mine.csv").open(encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["row"] == f"'{HOSTILE}"
+    line = Path("bench-report/table-mine.md").read_text(encoding="utf-8").splitlines()[4]
+    label, _ = re.split(r"(?<!\\)\|", line)[1:-1]
+    assert not re.search(r"[<*_\[$]", re.sub(r"\\.", "", label))
+    assert re.sub(r"\\(.)", r"\1", label).strip() == HOSTILE
+
+
+def test_text_stays_text_in_latex(hostile_report):
+    compile_tex("report.tex")
+    text = text_of("bench-report/report.pdf")
+    assert all(part in text for part in ("[a] *b* 50%", r"\input{evil}", "[x]", "(U+65E5)"))
+
+
+def test_text_stays_text_on_the_page(hostile_report):
+    with opened_page() as page:
+        assert (page.title(), page.locator("script").count()) == ("oclbench report", 0)
+        assert page.locator(".sheet tbody th").first.inner_text() == HOSTILE

@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from fakes import RESULTS, finish, planned, pretend_prepared
+from oclbench.base.records import Record
+from oclbench.base.tables import load_table, table_ids
+from oclbench.scheduling.grid import with_exact_names
+from oclbench_reports.claims import load_claims, row_of
+from oclbench_reports.inference import Interval, holm, paired_test, verdict_of, welch_interval
+from oclbench_reports.published import published_for, published_numbers
+
+samples = st.lists(st.integers(0, 100), min_size=3, max_size=8, unique=True)
+ER_200 = {"methods": ["er"], "datasets": ["cifar10"], "buffers": [200]}  # published: 46.33 ± 2.42
+
+
+def verified(bench, *flags):
+    status, printed = bench("verify", "--json", *flags)
+    found = json.loads(printed)
+    return status, [cell for cell in found["cells"] if cell["verdict"] != "not run"], found
+
+
+@given(samples, samples)
+def test_the_welch_interval_is_scipys(ours, theirs):
+    expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert welch_interval(ours, np.mean(theirs), np.std(theirs, ddof=1), len(theirs)) == pytest.approx(tuple(expected))
+    alone = stats.ttest_1samp(np.subtract(ours, 50), 0).confidence_interval()
+    assert welch_interval(ours, 50, None, 5) == pytest.approx(tuple(alone))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (-2, 2, "reproduced"),
+        (0.5, 1.5, "reproduced"),
+        (2.1, 5, "higher"),
+        (-5, -2.1, "lower"),
+        (-1, 3, "consistent"),
+        (-9, 9, "consistent"),
+        (0.1, 3, "inconclusive"),
+        (-5, -2, "inconclusive"),
+    ],
+)
+def test_verdicts(low, high, verdict):
+    assert verdict_of(Interval(low, high), 2) == verdict
+
+
+def test_the_paired_test_is_scipys_and_survives_no_spread():
+    first, second = [50, 61, 47, 55], [48, 60, 43, 55.5]
+    interval, p_value = paired_test(np.subtract(first, second))
+    expected = stats.ttest_rel(first, second)
+    assert (*interval, p_value) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+    assert paired_test([0, 0, 0]) == ((0, 0), 1)
+
+
+def test_holm_by_hand():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm([0.6, 0.7]) == [1, 1]
+
+
+def test_pocls_intervals_become_deviations_by_students_t():
+    number = next(each for each in published_numbers() if each.spread_kind == "ci95")
+    assert stats.t.interval(0.95, 4, scale=number.deviation / 5**0.5)[1] == pytest.approx(number.spread)
+
+
+def test_every_published_number_has_a_cell_and_every_claim_its_rows():
+    tables = {name: load_table(name) for name in table_ids()}
+    reached = {
+        published_for(table, place, name)
+        for table in tables.values()
+        for place in table.places
+        for name in table.metrics
+    }
+    assert reached - {None} == set(published_numbers())
+    labelled = {name: with_exact_names(table) for name, table in tables.items()}
+    for claim in load_claims():
+        assert len({row_of(labelled[claim.table], wanted) for wanted in (claim.better, claim.than)} - {None}) == 2
+
+
+def test_with_no_runs_it_fails_and_still_lists_the_papers_disagreements(bench):
+    status, cells, found = verified(bench)
+    assert (status, cells, len(found["disagreements"])) == (1, [], 16)
+    status, printed = bench("verify")
+    assert "51.47 in Table 2; 53.42 in Table 7" in printed
+    assert "Nothing was compared" in printed
+
+
+@pytest.mark.parametrize(
+    ("mean", "flags", "verdict", "status"),
+    [
+        (46, [], "consistent", 0),
+        (46, ["--margin", 4], "reproduced", 0),
+        (50, [], "inconclusive", 0),
+        (53, [], "higher", 1),
+        (39, [], "lower", 1),
+    ],
+)
+def test_a_verdict_can_fail(bench, mean, flags, verdict, status):
+    for run in planned("1", **ER_200):
+        finish(run, mean + run.seed / 2 - 1)
+    found, (cell,), _ = verified(bench, "--table", 1, *flags)
+    assert (found, cell["verdict"], cell["difference"]) == (status, verdict, pytest.approx(mean - 46.33))
+
+
+def test_two_seeds_decide_nothing_and_a_missing_spread_is_said(bench):
+    for run in planned("6", buffers=[200], seeds=[0, 1]):
+        finish(run, 5)
+    _, cells, _ = verified(bench, "--table", 6)
+    assert {(cell["verdict"], cell["note"]) for cell in cells} == {
+        ("inconclusive", "under 3 seeds; no published spread")
+    }
+
+
+def test_a_diverged_seed_is_not_dropped_in_our_favour(bench):
+    *runs, last = planned("1", **ER_200)
+    for run in runs:
+        finish(run, 46 + run.seed / 10)
+    Record.of(last, "diverged").save(RESULTS)
+    _, (cell,), _ = verified(bench, "--table", 1, "--margin", 5)
+    assert (cell["verdict"], cell["note"]) == ("inconclusive", "1 diverged")
+
+
+def test_other_settings_data_or_hardware_are_not_comparable_and_smoke_is_never_shown(bench):
+    pretend_prepared(imagenet100={"note": "the user's own 100 classes"})
+    runs = [
+        *planned("1", overrides={"width": 20}, **ER_200),
+        *planned("1", methods=["er"], datasets=["imagenet100"], buffers=[2000]),
+        *planned("1", methods=["er"], smoke=True),
+    ]
+    for run in runs:
+        finish(run, 46 + run.seed)
+    status, cells, _ = verified(bench, "--table", 1)
+    assert status == 1
+    assert sorted((cell["verdict"], cell["note"], cell["difference"]) for cell in cells) == [
+        ("not comparable", "other data", None),
+        ("not comparable", "other settings", None),
+    ]
+    for run in planned("5", methods=["pcr"]):
+        finish(run)
+    assert [cell["note"] for cell in verified(bench, "--table", 5)[1] if cell["metric"] == "train_seconds"] == [
+        "other hardware"
+    ]
+
+
+def test_a_row_that_a_variation_leaves_alone_is_compared_once(bench):
+    for run in planned(
+        "1", methods=["er", "fairocl"], datasets=["cifar10"], buffers=[200], overrides={"fairocl.alpha": 0}
+    ):
+        finish(run, 45 + run.seed)
+    _, cells, _ = verified(bench, "--table", 1)
+    assert [(cell["method"], cell["verdict"]) for cell in cells] == [
+        ("er", "consistent"),
+        ("fairocl", "not comparable"),
+    ]
+
+
+def test_claims_use_shared_seeds_and_holms_correction(bench):
+    gains = {200: [1.0, 1.2, 0.9, 1.1], 500: [-3, -2.5, -3.2, -2.9], 1000: [2, -1, 0.5, 0]}
+    for run in planned("1", methods=["er-mkd", "fairocl"], datasets=["cifar10"]):
+        if run.setup.method == "er-mkd":
+            finish(run, 10 + 15 * run.seed)  # seeds differ far more than methods do, so only pairing can tell
+        elif run.seed < 4:
+            finish(run, 10 + 15 * run.seed + gains[run.setup.buffer][run.seed])
+    tests = [test for test in verified(bench, "--table", 1)[2]["claims"] if test["seeds"]]
+    assert [(test["seeds"], test["outcome"]) for test in tests] == [
+        (4, "supported"),
+        (4, "contradicted"),
+        (4, "undecided"),
+    ]
+    raw = [stats.ttest_1samp(values, 0).pvalue for values in gains.values()]
+    assert [test["adjusted_p_value"] for test in tests] == pytest.approx(
+        [max(2 * raw[0], 3 * raw[1]), 3 * raw[1], raw[2]]
+    )
