@@ -75,10 +75,18 @@ class _BasicBlock(nn.Module):
             nn.ReLU(inplace=True),
             *_conv_norm(outputs, outputs, 3, 1),
         )
-        self.shortcut = nn.Sequential(*(_conv_norm(inputs, outputs, 1, stride) if stride > 1 else []))
+        self.shortcut = nn.Sequential(*(_shortcut(inputs, outputs, stride) if stride > 1 else []))
 
     def forward(self, maps: Tensor) -> Tensor:
         return F.relu(self.residual(maps) + self.shortcut(maps), inplace=True)
+
+
+def _shortcut(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
+    if inputs >= 16:
+        return _conv_norm(inputs, outputs, 1, stride)
+    # The same function in two layers. On a CPU, the backward pass of a strided 1×1 convolution over so few
+    # channels-last channels corrupts memory (oneDNN, in torch 2.14).
+    return [nn.AvgPool2d(1, stride), *_conv_norm(inputs, outputs, 1, 1)]
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 import torchvision
@@ -68,3 +70,15 @@ def test_convolutions_are_channels_last():
     layers = [layer for layer in build_network(Settings(width=4), 32, 10).modules() if isinstance(layer, nn.Conv2d)]
     assert len(layers) == 20
     assert all(layer.weight.is_contiguous(memory_format=torch.channels_last) for layer in layers)
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_a_narrow_resnet_gets_the_right_gradients_on_large_images(width):
+    torch.manual_seed(0)
+    network, images = build_network(Settings(width=width), 64, 10).eval(), torch.rand(3, 3, 64, 64)
+    exact = deepcopy(network).double()
+    ours, expected = (
+        flat(torch.autograd.grad(each(images.to(each.head.weight)).square().sum(), list(each.parameters())))
+        for each in (network, exact)
+    )
+    assert (ours - expected).norm() < 1e-3 * expected.norm()
