@@ -8,7 +8,8 @@ WORKDIR /opt/oclbench
 # The dependencies are several GB, so they get a layer that a change to the source does not rebuild.
 COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv \
-    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
+    && python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+        print(*p['dependencies'], *p['optional-dependencies']['slurm'], *p['optional-dependencies']['parquet'], sep='\n')" > requirements.txt \
     && pip install --constraint constraints.txt --requirement requirements.txt
 
 COPY README.md LICENSE ./
@@ -19,6 +20,7 @@ RUN pip install --no-deps . && mkdir -m 1777 /data /work
 
 # Under `--user`, there is no account to give a name or a home.
 ENV OCLBENCH_DATA=/data USER=oclbench HOME=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility
+VOLUME ["/data", "/work"]
 WORKDIR /work
 ENTRYPOINT ["bench"]
 CMD ["--help"]

@@ -3,14 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint oracle install
+.PHONY: demo test test-slurm lint oracle install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --table demo --results build/demo/results
 	$(BIN)/bench report --results build/demo/results --out build/demo/report
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal -m 'not slurm'
+
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -q -m slurm
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -28,5 +31,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "oclbench needs Python 3.11.4 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,parquet,slurm]'
 	touch $@

@@ -1,9 +1,13 @@
 """Small builders that the tests share."""
 
 import json
+import os
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -38,6 +42,31 @@ def flat(tensors):
 
 def saved_records(results="results"):
     return [json.loads(path.read_text()) for path in sorted(Path(results).rglob("*.json"))]
+
+
+def program(*names):
+    """The path of the first that is installed. CI may not skip a test for want of one."""
+    found = next(filter(None, map(shutil.which, names)), None)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return found
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def outcomes(results="results"):
+    """All of each record that must not depend on how it was run."""
+    kept = ("accuracy", "task_confusion", "traces")
+    counted = ("steps", "images_forward", "images_backward", "kept_bytes")
+    return {
+        record["id"]: [*map(record.get, kept), *map(record["cost"].get, counted)] for record in saved_records(results)
+    }
 
 
 def noise(count, size=8, seed=0):

@@ -1,10 +1,13 @@
 """The same images give the same arrays from every layout."""
 
 import hashlib
+import io
+import json
 import pickle
 import shutil
 import struct
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +52,11 @@ def cifar_files(layout):
     parts = {f"data_batch_{n + 1}": (TRAIN[0][n::5], TRAIN[1][n::5]) for n in range(5)} | {"test_batch": TEST}
     if "100" in layout:
         parts = {"train": TRAIN, "test": TEST}
+    if "pickle" in layout:  # as Python 3 saves them again
+        batches = {
+            name: {"data": planar(images), "labels": labels.tolist()} for name, (images, labels) in parts.items()
+        }
+        return {name: pickle.dumps(batch, int(layout[-1])) for name, batch in batches.items()}
     if "python" in layout:
         key = b"fine_labels" if "100" in layout else b"labels"
         return {name: python2_batch(*part, key) for name, part in parts.items()}
@@ -60,16 +68,42 @@ def cifar_files(layout):
     }
 
 
+def write_parquet(root):
+    """Labels are numbered against the order of their names, which decide."""
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    features = {"info": {"features": {"fine_label": {"names": ["dog", "cat", "bee", "ant"]}}}}
+    parts = {
+        "train-00000-of-00002": (TRAIN[0][:9], TRAIN[1][:9]),
+        "train-00001-of-00002": (TRAIN[0][9:], TRAIN[1][9:]),
+        "valid-00000-of-00001": TEST,
+    }
+    for name, (images, labels) in parts.items():
+        cells = []
+        for pixels in images:
+            Image.fromarray(pixels).save(encoded := io.BytesIO(), "PNG")
+            cells.append({"bytes": encoded.getvalue(), "path": None})
+        columns = {"img": cells, "fine_label": 3 - labels, "coarse_label": labels // 2}
+        parquet.write_table(
+            arrow.table(columns, metadata={"huggingface": json.dumps(features)}), root / f"{name}.parquet"
+        )
+    return "source"
+
+
 def write(layout):
     root = Path("source", "inner")
     root.mkdir(parents=True)
     if layout == "npz":
         np.savez("source.npz", x_train=TRAIN[0][::-1], y_train=TRAIN[1][::-1, None], x_test=TEST[0], y_test=TEST[1])
         return "source.npz"
+    if layout == "parquet":
+        return write_parquet(root)
     if layout.startswith("cifar"):
         for name, content in cifar_files(layout).items():
             (root / name).write_bytes(content)
-        return shutil.make_archive("packed", "gztar", "source") if "packed" in layout else "source"
+        Path("source/notes/empty").mkdir(parents=True)
+        if "packed" in layout:
+            shutil.make_archive("downloads/packed", "gztar", "source")
+        return "downloads" if "packed" in layout else "source"
     write_class_folders(root / "train", *TRAIN, names=["ant", "bee", "cat", "dog"], suffix="PNG")
     write_class_folders(root / "val", *TEST, names=["ant", "bee", "cat", "dog"], suffix="bmp")
     for litter in ("train/.DS_Store", "train/ant/._0.png", "train/ant/Thumbs.db", "../__MACOSX/inner/._train"):
@@ -91,6 +125,9 @@ def test_our_imitation_of_an_official_batch_is_a_real_pickle():
         "folders",
         "zip",
         "npz",
+        "parquet",
+        "cifar-pickle-2",
+        "cifar-pickle-5",
         "cifar-python",
         "cifar-python-packed",
         "cifar-binary",
@@ -187,3 +224,34 @@ def test_an_archive_cannot_write_outside_its_folder(bench):
         archive.add("note", "../../../../escaped")
     assert bench("data", "prepare", "mine", "--from", "bad.tar")[0] == 2
     assert not Path("escaped").exists()
+
+
+def test_an_archive_that_claims_an_absurd_size_is_refused_unread(bench):
+    with zipfile.ZipFile("bomb.zip", "w") as archive:
+        archive.writestr("train/a/0.png", "small")
+        archive.filelist[0].file_size = 3 * 10**9
+    status, printed = bench("data", "prepare", "mine", "--from", "bomb.zip")
+    assert (status, "over 200 times its own size" in printed) == (2, True), printed
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"),
+    [
+        ("parquet", "source/inner/valid-00000-of-00001.parquet"),
+        ("zip", "packed.zip"),
+        ("cifar-python-packed", "downloads/packed.tar.gz"),
+        ("npz", "source.npz"),
+    ],
+)
+def test_a_file_that_was_cut_off_is_named(bench, layout, file):
+    origin = write(layout)
+    Path(file).write_bytes(Path(file).read_bytes()[:5000])
+    status, printed = bench("data", "prepare", "mine", "--from", origin)
+    assert (status, Path(file).name in printed) == (2, True), printed
+
+
+def test_two_datasets_in_one_folder_are_not_guessed_between(bench):
+    write("folders")
+    shutil.copytree("source/inner", "source/other")
+    status, printed = bench("data", "prepare", "mine", "--from", "source")
+    assert (status, "several datasets: inner, other" in printed) == (2, True), printed

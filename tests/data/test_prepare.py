@@ -3,16 +3,20 @@ import functools
 import hashlib
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from rich.console import Console
+from scipy.io import savemat
 
 from oclbench.data.canonical import canonicalise, fingerprint
 from oclbench.data.catalogue import KNOWN
 from oclbench.data.imagenet import choose_imagenet100
+from oclbench.data.prepare import prepare
 from support import STORE, noise, saved_records, write_class_folders
 
 SPLITS = {"train": (noise(40, 16), np.arange(40) % 10), "test": (noise(10, 16, seed=1), np.arange(10))}
@@ -123,6 +127,7 @@ def test_other_images_never_replace_a_dataset_unasked(bench):
         (lambda root: shutil.rmtree(root / "test/4"), "No test images for: 4"),
         (lambda root: shutil.copytree(root / "test/4", root / "test/extra"), "lacks: extra"),
         (lambda root: shutil.rmtree(root), "does not exist"),
+        (lambda root: Image.new("1", (9000, 9000)).save(root / "train/3/13.png"), "the limit is 80,000,000"),
     ],
 )
 def test_a_faulty_folder_is_named(bench, damage, message):
@@ -154,6 +159,57 @@ def test_imagenet100_takes_the_first_classes_or_a_list_and_squashes_each_image(b
         assert images.shape == (100, 224, 224, 3)
         assert images[:, 100, 100, 0].tolist() == list(range(first, first + 100))
     assert "all 1000 classes" in bench("data", "prepare", "imagenet100", "--from", "imagenet", "--classes", "hou")[1]
+
+
+@pytest.mark.parametrize("labels", ["kaggle", "devkit", "packed devkit"])
+def test_a_flat_imagenet_validation_set_gives_the_same_arrays(bench, labels):
+    names, (train, val) = [f"n{number:08}" for number in range(10)], SPLITS.values()
+    for root in ("foldered", "flat/ILSVRC/Data/CLS-LOC"):
+        write_class_folders(f"{root}/train", *train, names)
+    write_class_folders("foldered/val", *val, names)
+    write_class_folders("flat/ILSVRC/Data/CLS-LOC", noise(1), [0], ["test"])
+    Path("flat/ILSVRC/Data/CLS-LOC/val").mkdir()
+    for number, pixels in enumerate(val[0], 1):
+        Image.fromarray(pixels).save(f"flat/ILSVRC/Data/CLS-LOC/val/ILSVRC2012_val_{number:08}.JPEG", "PNG")
+    if labels == "kaggle":
+        Path("flat/ILSVRC/Annotations/CLS-LOC/train/n00000000").mkdir(parents=True)
+        rows = [f"ILSVRC2012_val_{number + 1:08},{names[number]} 1 2 3 4" for number in reversed(range(10))]
+        Path("flat/LOC_val_solution.csv").write_text("\n".join(["ImageId,PredictionString", *rows]))
+    else:
+        data = Path("flat/ILSVRC2012_devkit_t12/data")
+        data.mkdir(parents=True)
+        synsets = np.array(
+            [(10 - label, name) for label, name in enumerate(names)], [("ILSVRC2012_ID", "O"), ("WNID", "O")]
+        )
+        savemat(data / "meta.mat", {"synsets": synsets})
+        (data / "ILSVRC2012_validation_ground_truth.txt").write_text("\n".join(str(10 - label) for label in val[1]))
+        if labels == "packed devkit":
+            shutil.make_archive(str(data.parent), "gztar", "flat", data.parent.name)
+            shutil.rmtree(data.parent)
+    for name in ("foldered", "flat"):
+        status, printed = bench("data", "prepare", name, "--from", name)
+        assert status == 0, printed
+    assert STORE.info("flat").fingerprint == STORE.info("foldered").fingerprint
+
+
+def test_fifty_preparations_at_once_make_one_download_and_one_dataset(server):
+    def prepare_it(_):
+        return prepare("cifar10", KNOWN["cifar10"].download, STORE, Console(quiet=True), if_missing=True)
+
+    with ThreadPoolExecutor(50) as pool:
+        assert set(pool.map(prepare_it, range(50))) == {KNOWN["cifar10"].info}
+    assert len(server.requests) == 1
+    assert [path.name for path in Path("data/prepared").iterdir() if path.is_dir()] == ["cifar10"]
+
+
+def test_a_run_writes_nothing_to_the_data_folder(bench):
+    bench("data", "prepare", "mine", "--from", write_copy("source"))
+    paths = [Path("data"), *Path("data").rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    before = [path.stat().st_mtime_ns for path in paths]  # root ignores the permissions
+    assert bench("run", "--protocol", "demo", "--method", "sgd", "--dataset", "mine", "--seeds", 1)[0] == 0
+    assert [path.stat().st_mtime_ns for path in paths] == before
 
 
 def test_hous_list_shares_nine_classes_with_the_first_hundred():

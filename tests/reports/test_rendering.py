@@ -2,9 +2,7 @@
 
 import contextlib
 import csv
-import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,15 +13,9 @@ from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.records import Record
 from oclbench.base.tables import table_ids
 from oclbench.cli.main import main
+from support import program
 
 HOSTILE = r"=1+1 [a] *b* 50% $x_y$ & #1 \input{evil} <script>document.title='run'</script> | 日本 --c"
-
-
-def program(*names):
-    found = next(filter(None, map(shutil.which, names)), None)
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
-    return found
 
 
 def compile_tex(name):

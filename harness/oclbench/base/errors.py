@@ -9,6 +9,13 @@ class InputError(Exception):
     """Something the user can fix. The message names the cause and the fix, and gets no traceback."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal asked the command to stop."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
 def loose(name: str) -> str:
     """A name without the differences people type: `DER++`, `derpp` and `Der_PP` are one."""
     return re.sub(r"[-_\s]", "", name.lower().replace("+", "p"))

@@ -36,6 +36,7 @@ class Execution(BaseModel):
     threads: int
     neighbours: int
     environment: dict[str, str]
+    resumes: int = 0
 
 
 class Trace(BaseModel):
@@ -97,10 +98,21 @@ class Record(BaseModel):
 
     def save(self, results: Path) -> None:
         """A run that was done again and failed leaves the earlier result in place."""
-        path = results / self.dataset / self.method / f"m{self.buffer}-seed{self.seed}-{self.id}.json"
+        path = _path(results, self.dataset, self.method, self.buffer, self.seed, self.id)
         earlier, _ = read_all(Record, [path], RECORD_FORMAT)
         if self.status != "failed" or all(record.status == "failed" for record in earlier):
             write_json(path, self.model_dump(mode="json"))
+
+
+def _path(results: Path, dataset: str, method: str, buffer: int, seed: int, run_id: str) -> Path:
+    return results / dataset / method / f"m{buffer}-seed{seed}-{run_id}.json"
+
+
+def saved_record(spec: RunSpec, results: Path) -> Record | None:
+    """The record where `save` would put it, with no search of the folder."""
+    setup = spec.setup
+    path = _path(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id)
+    return next(iter(read_all(Record, [path], RECORD_FORMAT)[0]), None)
 
 
 def read_stored(model: type[Stored], path: Path, newest_format: int) -> Stored:

@@ -55,7 +55,7 @@ class Table(Strict):
     title: str
     caption: str = ""
     protocol: str
-    seeds: int = Field(5, ge=1)
+    seeds: int = Field(5, ge=1, le=1000)
     metrics: list[str] = Field(min_length=1)
     spread: Literal["std", "ci95"] = "std"
     figures: list[FigureKind] = []

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from oclbench.base.errors import InputError
+from oclbench.base.errors import InputError, Stopped
 from oclbench.cli.parser import build_parser
 
 BAD_INPUT = 2
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,9 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"bench: {error}", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        print("\nbench: stopped. Finished work is kept; repeat the command to do the rest.", file=sys.stderr)
-        return INTERRUPTED
+    except KeyboardInterrupt as stop:
+        print("\nbench: stopped. Repeat the command to go on from here.", file=sys.stderr)
+        return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
     except BrokenPipeError:  # as in `bench list methods | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -62,7 +62,7 @@ def _add_results(parser: Any) -> None:
 
 def _add_margin(parser: Any) -> None:
     text = "the difference from a published number that still counts as reproducing it; default: 2"
-    parser.add_argument("--margin", type=values.margin, default=2.0, metavar="POINTS", help=text)
+    parser.add_argument("--margin", type=values.number(100, "points"), default=2.0, metavar="POINTS", help=text)
 
 
 def _add_data(parser: Any, *, downloads: bool) -> None:
@@ -108,8 +108,48 @@ def _add_run(parser: ArgumentParser) -> None:
     count = values.whole_number(1, 1024)
     where.add_argument("--jobs", type=count, metavar="N", help="runs at once; default: one for each GPU, or CPU core")
     where.add_argument("--threads", type=count, default=1, metavar="N", help="CPU threads for each run; default: 1")
+    where.add_argument("--shard", type=values.shard, metavar="I/N", help="only share I (from 0) of N equal in cost")
+    where.add_argument("--executor", choices=["local", "slurm"], default="local", help="default: local")
     _add_results(where)
     _add_data(where, downloads=True)
+
+    saving = parser.add_argument_group("checkpoints")
+    seconds = values.number(10**6, "seconds")
+    saving.add_argument("--checkpoint-every", type=seconds, default=300.0, metavar="SECONDS", help="default: 300")
+    saving.add_argument("--keep-checkpoints", action="store_true", help="keep each run's final state")
+    _add_checkpoints(saving)
+    _add_slurm(parser.add_argument_group("Slurm", "With --executor slurm; there, --jobs is the runs in each job."))
+
+
+def _add_checkpoints(parser: Any) -> None:
+    parser.add_argument(
+        "--checkpoints", type=values.path, metavar="DIR", help="default: checkpoints in the results folder"
+    )
+
+
+def _add_slurm(parser: Any) -> None:
+    parser.add_argument("--partition", metavar="NAME")
+    parser.add_argument("--account", metavar="NAME")
+    parser.add_argument(
+        "--time", metavar="LIMIT", help="minutes, or as Slurm writes it; a job that hits it is requeued"
+    )
+    parser.add_argument("--gpus", metavar="[TYPE:]N", help="for each job; default: 1")
+    text = "any other sbatch option, as in qos=long; may be repeated"
+    parser.add_argument(
+        "--sbatch", action="append", type=values.sbatch_option, default=[], metavar="NAME[=VALUE]", help=text
+    )
+    parser.add_argument("--container", metavar="IMAGE", help="run inside this build of the Dockerfile")
+    parser.add_argument("--runtime", choices=["pyxis", "apptainer"], help="for --container; default: pyxis")
+    text = "a TOML file of these; default: $OCLBENCH_SITE, or ~/.config/oclbench/site.toml"
+    parser.add_argument(
+        "--site", type=values.path, default=os.environ.get("OCLBENCH_SITE") or None, metavar="FILE", help=text
+    )
+
+
+def _add_status(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, with every run")
+    _add_results(parser)
+    _add_checkpoints(parser)
 
 
 def _add_report(parser: ArgumentParser) -> None:
@@ -174,6 +214,7 @@ def build_parser() -> ArgumentParser:
         add_flags(command)
 
     add(commands, "run", "run", "run whatever a table still lacks", _add_run)
+    add(commands, "status", "status", "show what is done, running, queued, failed or diverged", _add_status)
     add(commands, "report", "report", "turn records into tables, figures and a web page", _add_report)
     add(commands, "verify", "verify", "set the results beside the published numbers and claims", _add_verify)
     add(commands, "check", "check", "test a method for the bugs that a plain run hides", _add_check)

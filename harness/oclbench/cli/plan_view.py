@@ -27,12 +27,12 @@ class PlanView:
 
     def wall_seconds(self, runs: Iterable[RunSpec]) -> float:
         """Each run in turn goes to the slot that is free first."""
-        ends = [0.0] * len(self._slots)
+        ends = [0.0] * max(1, len(self._slots))
         for run in runs:
             ends[ends.index(min(ends))] += self.seconds.get(run.setup.id, 0)
         return max(ends)
 
-    def as_json(self, unavailable: list[str]) -> dict[str, Any]:
+    def as_json(self, data_notes: list[str]) -> dict[str, Any]:
         to_run = {run.id for run in self.missing}
         runs = [
             {
@@ -52,7 +52,7 @@ class PlanView:
         return {
             "to_run": len(to_run),
             "estimated_seconds": total,
-            "unavailable_data": unavailable,
+            "data_notes": data_notes,
             "runs": runs,
         }
 
@@ -65,9 +65,11 @@ class PlanView:
             return
         if not in_full:
             self._print_datasets(console)
-        for data in {entry.setup.data for entry in self.plan.entries}:
-            if data.name == "tinyimagenet" and data.fingerprint and not data.listed_order:
-                console.print("This copy of tinyimagenet has no wnids.txt, so its classes are numbered as sorted.")
+        for name, note in {run.setup.data.name: run.setup.data.note for run in self.missing}.items():
+            if note:
+                console.print(f"  {name}: {note}.")
+        if not self._slots:  # they will run elsewhere
+            return
         seconds = self.wall_seconds(self.missing)
         console.print(f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}.")
         if seconds > _DAY:
@@ -113,7 +115,8 @@ class PlanView:
         console.print("This plan would take days on this machine. To narrow it, add for example:", style="bold")
         console.print(f"  {narrow}    one run, roughly {duration(self.seconds[setup.id])}")
         console.print("  --smoke    the same rows on the embedded digits, in minutes")
-        console.print("Finished runs are kept, so you can stop at any time and go on later.")
+        console.print("  --executor slurm, or --shard I/N, to spread it over a cluster")
+        console.print("You can stop at any time, and go on later.")
 
 
 def _assignments(values: dict[str, Any]) -> str:

@@ -25,7 +25,16 @@ def main(arguments: Namespace) -> int:
     else:
         origin = arguments.origin or locate(name, store, offline=arguments.offline)
         classes = arguments.classes or "first"
-        info = prepare(name, origin, store, console, classes=classes, size=arguments.size, replace=arguments.replace)
+        info = prepare(
+            name,
+            origin,
+            store,
+            console,
+            classes=classes,
+            size=arguments.size,
+            replace=arguments.replace,
+            if_missing=not (arguments.origin or arguments.replace),
+        )
         console.print(f"Prepared in {store.folder(name)}: {describe(info)}")
     return 0
 

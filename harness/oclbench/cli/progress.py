@@ -66,6 +66,10 @@ class RunProgress:
                 self._last_note = now
                 self._console.print(f"{done:.0%} of the work is done{left}")
 
+    def note(self, run: RunSpec, text: str) -> None:
+        with self._lock:
+            self._console.print(f"{self._names[run.id]} {text}.", soft_wrap=True)
+
     def finish(self, record: Record) -> None:
         with self._lock:
             self._finished += 1

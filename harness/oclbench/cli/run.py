@@ -1,7 +1,6 @@
 """`bench run`."""
 
 import dataclasses
-import signal
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,19 +14,27 @@ from oclbench.base.manifests import save_manifests
 from oclbench.base.records import Record, load_records
 from oclbench.base.specs import RunSpec
 from oclbench.base.tables import table_id, table_ids
+from oclbench.base.workspace import Workspace
 from oclbench.cli.output import make_console, print_json, print_problems
 from oclbench.cli.plan_view import PlanView
 from oclbench.cli.progress import RunProgress
+from oclbench.cli.submit import make_scheduler, submit
 from oclbench.cli.summary import print_summary
 from oclbench.data.catalogue import Download
 from oclbench.data.prepare import locate, prepare
 from oclbench.data.store import Store
 from oclbench.scheduling.illustrate import illustrate, missing_illustrations
+from oclbench.scheduling.job import Site
 from oclbench.scheduling.local import LocalScheduler
 from oclbench.scheduling.plan import Plan, Request, make_plan
-from oclbench.scheduling.slots import Slot, make_slots
+from oclbench.scheduling.shards import shard
+from oclbench.scheduling.signals import stoppable
+from oclbench.scheduling.slots import make_slots
+
+_SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
 
 
+@stoppable()
 def main(arguments: Namespace) -> int:
     request, console = _request(arguments), make_console()
     figures = list(dict.fromkeys(table_id(name) for name in request.tables if table_id(name) in ILLUSTRATIONS))
@@ -38,7 +45,7 @@ def main(arguments: Namespace) -> int:
     elif request.methods or request.datasets or request.buffers or request.overrides:
         raise InputError(f"{figures[0]} trains nothing, so it takes no --method, --dataset, --buffer or --set.")
     elif arguments.json:
-        print_json(PlanView(Plan([], [], [], False), [], {}, [Slot(None, 1)]).as_json([]))
+        print_json(PlanView(Plan([], [], [], False), [], {}, []).as_json([]))
     if figures and not arguments.json:
         _illustrate(figures, arguments, console)
     return status
@@ -56,8 +63,14 @@ def _illustrate(figures: list[str], arguments: Namespace, console: Console) -> N
 
 def _run(request: Request, arguments: Namespace, console: Console) -> int:
     store, results = Store(arguments.data), arguments.results
-    plan = make_plan(request, store)
-    slots = make_slots(arguments.device, arguments.jobs, arguments.threads, one_per_device=plan.is_timed)
+    site = Site(
+        store, Workspace(results, arguments.checkpoints), arguments.checkpoint_every, arguments.keep_checkpoints
+    )
+    plan = _plan(request, store, arguments)
+    slurm = make_scheduler(arguments, site) if arguments.executor == "slurm" else None
+    slots = (
+        [] if slurm else make_slots(arguments.device, arguments.jobs, arguments.threads, one_per_device=plan.is_timed)
+    )
     records, problems = load_records(results)
     print_problems(problems)
     finished = {} if arguments.rerun else records
@@ -67,34 +80,53 @@ def _run(request: Request, arguments: Namespace, console: Console) -> int:
         if unavailable:
             raise InputError("\n".join([*unavailable, "Or leave these out, naming the others with --dataset."]))
         require_writable(results, "--results")
+        if arguments.checkpoints:
+            require_writable(arguments.checkpoints, "--checkpoints")
         for name, origin in origins.items():
-            prepare(name, origin, store, console)
+            prepare(name, origin, store, console, if_missing=True)
         if origins:
-            plan = make_plan(request, store)  # run ids depend on the images
+            plan = _plan(request, store, arguments)  # run ids depend on the images
         for name in {run.setup.data.name for run in _missing(plan, finished)}:
             store.check(name)
+        save_manifests(plan.manifests, results)
 
     missing = _missing(plan, finished)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with LocalScheduler(slots) as scheduler:
+    with LocalScheduler(slots, site) as scheduler:
         setups = list({run.setup.id: run.setup for run in missing}.values())
-        view = PlanView(plan, missing, scheduler.estimate(setups) if missing else {}, slots)
-        if arguments.json:
-            print_json(view.as_json(unavailable))
-            return 0
-        view.print(console, in_full=arguments.dry_run)
+        view = PlanView(plan, missing, scheduler.estimate(setups) if missing and slots else {}, slots)
         if arguments.dry_run:
-            for line in (*unavailable, *(f"{name} will be prepared first." for name in origins)):
-                console.print(line)
+            script = slurm.script(len(missing)) if slurm and missing else None
+            _show(
+                view,
+                [*unavailable, *(f"{name} will be prepared first." for name in origins)],
+                script,
+                arguments,
+                console,
+            )
             return 0
-        save_manifests(plan.manifests, results)
+        view.print(console, in_full=False)
+        if missing and slurm:
+            submit(console, slurm, missing, records)
+            return 0
         if missing:
             with RunProgress(console, view) as progress:
-                for record in scheduler.run(missing, store, results, progress.update):
-                    records[record.id] = record
-                    progress.finish(record)
+                records |= scheduler.run(missing, records, progress)
     print_summary(console, plan, records, results)
     return 0 if all(records[run.id].status == "done" for run in plan.runs) else 1
+
+
+def _plan(request: Request, store: Store, arguments: Namespace) -> Plan:
+    plan = make_plan(request, store)
+    return shard(plan, *arguments.shard) if arguments.shard else plan
+
+
+def _show(view: PlanView, data_notes: list[str], script: str | None, arguments: Namespace, console: Console) -> None:
+    if arguments.json:
+        print_json(view.as_json(data_notes) | ({"script": script} if script else {}))
+        return
+    view.print(console, in_full=True)
+    for line in (*data_notes, *([f"\n{script}"] if script else [])):
+        console.print(line, soft_wrap=True)
 
 
 def _request(arguments: Namespace) -> Request:
@@ -107,6 +139,9 @@ def _request(arguments: Namespace) -> Request:
     if arguments.json and not arguments.dry_run:
         raise InputError("--json goes with --dry-run.")
     every = [*table_ids(), *ILLUSTRATIONS]
+    given = [name for name in _SLURM_FLAGS if getattr(arguments, name)]
+    if given and arguments.executor != "slurm":
+        raise InputError(f"--{given[0]} goes with --executor slurm.")
     precision = {"precision": arguments.precision} if arguments.precision else {}
     return Request(
         tables=[each for name in arguments.table for each in (every if name.lower() == "all" else [name])],

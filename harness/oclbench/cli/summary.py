@@ -9,8 +9,8 @@ from rich.console import Console
 from oclbench.base.metrics import metric
 from oclbench.base.records import Record
 from oclbench.base.statistics import summarise
+from oclbench.base.workspace import Workspace
 from oclbench.cli.output import print_table
-from oclbench.scheduling.job import log_path
 from oclbench.scheduling.plan import Plan
 
 
@@ -43,6 +43,6 @@ def _mean_and_deviation(records: list[Record], name: str) -> str:
 def _trouble(label: str, record: Record, results: Path) -> str:
     advice = "Try a lower lr."
     if record.status == "failed":
-        advice = f"See {log_path(results, record.id)}; the same command tries it again."
+        advice = f"See {Workspace(results).log(record.id)}; the same command tries it again."
     run = f"{label} {record.dataset} M={record.buffer} seed {record.seed}"
     return f"{run} {record.status}: {str(record.error).removesuffix('.')}. {advice}"

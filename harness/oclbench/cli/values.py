@@ -4,6 +4,7 @@ import re
 import tomllib
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +48,26 @@ def assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def margin(text: str) -> float:
-    try:
-        if 0 <= float(text) <= 100:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"'{text}' is not a number of points from 0 to 100")
+def shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d{1,5})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ArgumentTypeError(f"'{text}' is not I/N with I below N; shards count from 0, as in 0/4")
+    return int(match[1]), int(match[2])
+
+
+def sbatch_option(text: str) -> tuple[str, str | bool]:
+    name, equals, value = text.partition("=")
+    return name, value if equals else True
+
+
+def number(most: float, unit: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if 0 <= float(text) <= most:
+                return float(text)
+        raise ArgumentTypeError(f"'{text}' is not a number of {unit} from 0 to {most:,}")
+
+    return parse
 
 
 def path(text: str) -> Path:

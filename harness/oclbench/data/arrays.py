@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from oclbench.base.errors import InputError
+from oclbench.data.archives import check_size
 from oclbench.data.canonical import Labels, Pixels
 from oclbench.data.source import Sample, Source, samples_of
 
+_MOST_NPZ_BYTES = 16 * 10**9
 _IMAGE_BYTES = 3 * 32 * 32
 _CIFAR10_TRAIN = [f"data_batch_{number}" for number in range(1, 6)]
 
@@ -20,20 +22,22 @@ _CIFAR10_TRAIN = [f"data_batch_{number}" for number in range(1, 6)]
 class _Inert:
     """Stands in for NumPy's classes while unpickling, and only keeps the bytes handed to it."""
 
-    def __init__(self, *_: object) -> None:
-        self.raw = b""
+    def __init__(self, first: object = None, *_: object) -> None:
+        self.raw = first
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.raw = state[-1]
 
 
 class _BatchUnpickler(pickle.Unpickler):
-    """Reads a CIFAR batch without running anything that the file names."""
+    """Reads a CIFAR batch, as Python 2 or 3 saved it, without running anything that the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
             return _Inert
-        raise pickle.UnpicklingError(f"it refers to {module}.{name}")
+        if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes
+            return lambda text, _: str.encode(text, "latin1")
+        raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is never run")
 
 
 def _unplanar(rows: Pixels) -> Pixels:
@@ -83,6 +87,8 @@ def read_npz(path: Path) -> Source:
     expected = "uint8 x_train and x_test (N×H×W×3 or N×H×W) and integer y_train and y_test"
     splits = []
     try:
+        with zipfile.ZipFile(path) as packed:  # it is read into memory
+            check_size(path, sum(member.file_size for member in packed.filelist), 0, _MOST_NPZ_BYTES)
         with np.load(path) as arrays:
             for split in ("train", "test"):
                 images, labels = arrays[f"x_{split}"], arrays[f"y_{split}"].reshape(-1)
@@ -92,7 +98,7 @@ def read_npz(path: Path) -> Source:
                 if len(images) != len(labels):
                     raise ValueError(f"{len(images)} {split} images have {len(labels)} labels")
                 splits.append(samples_of(images, labels))
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (KeyError, MemoryError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot use {path}: {error}. It must hold {expected}.") from None
     return _numbered(*splits)
 

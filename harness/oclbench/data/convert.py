@@ -17,6 +17,7 @@ from oclbench.data.source import Sample, Source, decode
 from oclbench.data.store import Description
 
 _CHUNK = 128
+_LARGEST_SIDE = 1024
 
 
 def convert(name: str, source: Source, resize_to: int | None, folder: Path, console: Console) -> Description:
@@ -29,6 +30,8 @@ def convert(name: str, source: Source, resize_to: int | None, folder: Path, cons
         if empty := [name for label, name in enumerate(source.class_names) if not counts[label]]:
             raise InputError(f"No {split} images for: {', '.join(empty[:10])}. Add some, or remove the class.")
     size = resize_to or len(decode(source.train[0][1]))
+    if size > _LARGEST_SIDE:
+        raise InputError(f"These images are {size} pixels high, and the limit is {_LARGEST_SIDE}. Pass --size N.")
     needed = 3 * size**2 * (len(source.train) + len(source.test))
     if needed > shutil.disk_usage(folder).free:
         raise InputError(f"{name} needs {needed / 1e9:.1f} GB, more than is free. Choose another --data folder.")

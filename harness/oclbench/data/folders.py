@@ -1,23 +1,19 @@
-"""Datasets stored as image files: class folders, with TinyImageNet's additions."""
+"""Datasets stored as image files: class folders, where the test set may be flat."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 
 from oclbench.base.errors import InputError
 from oclbench.data.canonical import image_digest
-from oclbench.data.source import Sample, Source, decode, sorted_classes
+from oclbench.data.flat_labels import flat_labels
+from oclbench.data.source import ClassChooser, Sample, Source, decode, is_litter, sorted_classes
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 _TEST_NAMES = ("test", "val", "valid", "validation")
-_ANNOTATIONS = "val_annotations.txt"
-
-ClassChooser = Callable[[list[str]], list[str]]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Without those that operating systems and editors leave behind."""
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_litter(path))
 
 
 def is_image(path: Path) -> bool:
@@ -30,23 +26,24 @@ def read_split_folders(root: Path, choose_classes: ClassChooser) -> Source | Non
     if "train" not in by_name:
         return None
     train = by_name["train"]
+    if not any(map(is_image, train.rglob("*"))):  # such as Kaggle's annotations, which mirror its images
+        return None
     if not subfolders(train):
         raise InputError(f"{train} holds no class folders. Put each class's images in a folder of its own.")
     classes = choose_classes(sorted_classes(path.name for path in subfolders(train)))
-    # TinyImageNet's `test` has no labels, so its annotated `val` comes first.
     candidates = [by_name[name] for name in _TEST_NAMES if name in by_name]
-    annotated = [folder for folder in candidates if (folder / _ANNOTATIONS).is_file()]
-    foldered = [folder for folder in candidates if (folder / classes[0]).is_dir()]
+    foldered = [folder for folder in candidates if _names(folder) & set(classes)]
     if foldered:
-        if strays := {path.name for path in subfolders(foldered[0]) if _images(path)} - _names(train):
+        if strays := {name for name in _names(foldered[0]) - _names(train) if _images(foldered[0] / name)}:
             raise InputError(f"{foldered[0]} has classes that {train} lacks: {', '.join(sorted(strays))}.")
         test = _class_samples(foldered[0], classes)
-    elif annotated:
-        test = _annotated_samples(annotated[0], classes)
+    elif "val" in by_name and (named := flat_labels(by_name["val"])):  # `test` then has no labels
+        test = _flat_samples(by_name["val"], named, classes)
     else:
         raise InputError(
             f"{root} has no test images for class '{classes[0]}'. Put class folders in test/ or val/ "
-            f"beside train/, or pass --from {train} to hold out a fifth of it."
+            f"beside train/ (a flat ImageNet val/ needs the devkit or LOC_val_solution.csv near it), "
+            f"or pass --from {train} to hold out a fifth of it."
         )
     return Source(classes, _class_samples(train, classes), test, _listed_order(root, classes))
 
@@ -76,11 +73,12 @@ def _class_samples(folder: Path, classes: list[str]) -> list[Sample]:
     return [(label, path) for label, name in enumerate(classes) for path in _images(folder / name)]
 
 
-def _annotated_samples(folder: Path, classes: list[str]) -> list[Sample]:
-    labels = {name: label for label, name in enumerate(classes)}
-    lines = (line.split() for line in (folder / _ANNOTATIONS).read_text(encoding="utf-8-sig").splitlines())
-    named = [fields for fields in lines if len(fields) > 1 and fields[1] in labels]
-    return [(labels[fields[1]], folder / "images" / fields[0]) for fields in named]
+def _flat_samples(folder: Path, class_of_stem: dict[str, str], classes: list[str]) -> list[Sample]:
+    labels, files = {name: label for label, name in enumerate(classes)}, {path.stem: path for path in _images(folder)}
+    wanted = {stem: labels[name] for stem, name in class_of_stem.items() if name in labels}
+    if absent := [stem for stem in wanted if stem not in files]:
+        raise InputError(f"{folder} lacks {len(absent)} of its labelled images, such as {absent[0]}. Unpack it again.")
+    return [(label, files[stem]) for stem, label in wanted.items()]
 
 
 def _listed_order(root: Path, classes: list[str]) -> tuple[int, ...] | None:

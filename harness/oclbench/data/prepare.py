@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,8 +17,8 @@ from oclbench.data.catalogue import KNOWN, Download
 from oclbench.data.convert import convert
 from oclbench.data.download import fetch, md5_of
 from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
-from oclbench.data.layouts import find_source
-from oclbench.data.source import Source
+from oclbench.data.layouts import find_sources
+from oclbench.data.source import ClassChooser, Source
 from oclbench.data.store import DESCRIPTION, Store
 
 _OWN_NAME = "To use it all the same, prepare it under a name of your own."
@@ -55,14 +56,15 @@ def prepare(
     classes: str = "first",
     size: int | None = None,
     replace: bool = False,
+    if_missing: bool = False,
 ) -> DatasetInfo:
     """Nothing is visible under the dataset's name until all of it is written and checked."""
     target = store.folder(name)
     require_writable(target.parent, "--data")
     with FileLock(target.with_name(f".{name}.lock")), _scratch(target.with_name(f".{name}.part")) as scratch:
+        if if_missing and store.is_ready(name):  # another process had the lock first
+            return store.info(name)
         if isinstance(origin, Download):
-            if store.is_ready(name) and not replace:  # another process had the lock first
-                return store.info(name)
             origin = fetch(origin, store.root / "downloads", console)
         if name == "imagenet100":
             size = KNOWN[name].info.size
@@ -93,13 +95,23 @@ def _scratch(folder: Path) -> Iterator[Path]:
 
 
 def _read(name: str, path: Path, scratch: Path, selection: str) -> Source:
-    if name == "imagenet100":
-        source = find_source(path, scratch, lambda available: choose_imagenet100(available, selection))
-        source = dataclasses.replace(source, note=describe_imagenet100(source.class_names, selection))
-    else:
-        source = find_source(path, scratch, list)
+    choose: ClassChooser = partial(choose_imagenet100, selection=selection) if name == "imagenet100" else list
+    found = find_sources(path, scratch, choose)
+    if name in KNOWN:  # a folder of several datasets may hold this one
+        found = {
+            place: each for place, each in found.items() if len(each.class_names) == KNOWN[name].info.classes
+        } or found
+    if name not in KNOWN and len(found) > 1:
+        raise InputError(f"{path} holds several datasets: {', '.join(map(str, found))}. Give --from one of them.")
+    source = next(iter(found.values()))
     if name in KNOWN:
         _check_counts(name, source, path)
+    if name == "imagenet100":
+        return dataclasses.replace(source, note=describe_imagenet100(source.class_names, selection))
+    if name == "tinyimagenet" and not source.listed_order:
+        return dataclasses.replace(
+            source, note="no wnids.txt, so FairOCL's protocol shuffles its classes from sorted order"
+        )
     return source
 
 

@@ -1,6 +1,6 @@
 """A dataset as found on disk, before it is decoded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from oclbench.base.errors import InputError
 from oclbench.data.canonical import Labels, Pixels
 
 Sample = tuple[int, Path | Pixels]
+ClassChooser = Callable[[list[str]], list[str]]  # from all sorted classes to those wanted
+
+MOST_PIXELS = 80_000_000  # in one image
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ def samples_of(images: Pixels, labels: Labels) -> list[Sample]:
     return list(zip(labels.tolist(), images, strict=True))
 
 
+def is_litter(path: Path) -> bool:
+    """What operating systems and editors leave behind."""
+    return path.name.startswith((".", "__"))
+
+
 def sorted_classes(names: Iterable[str]) -> list[str]:
     """Sorted as text, unless all are numbers: folders 0..99 keep the labels they name."""
     names = set(names)
@@ -36,6 +44,8 @@ def decode(image: Path | Pixels, resize_to: int | None = None) -> Pixels:
     """RGB pixels, by the file's content and not its name. Resizing squashes the whole image."""
     try:
         with Image.open(image) if isinstance(image, Path) else Image.fromarray(image) as opened:
+            if opened.width * opened.height > MOST_PIXELS:  # known from the header, before any decoding
+                raise ValueError(f"it has {opened.width}×{opened.height} pixels, and the limit is {MOST_PIXELS:,}")
             rgb = opened.convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot decode the image {image}: {error}. Replace or remove it.") from None

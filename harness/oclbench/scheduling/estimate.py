@@ -20,32 +20,41 @@ _LARGEST_BATCH = 128
 
 
 @dataclasses.dataclass(frozen=True)
-class _Step:
+class Step:
     forward: float
     backward: float
     overhead_seconds: float  # all but the real network's arithmetic
 
 
+_REHEARSED: dict[object, Step] = {}
+
+
 def estimate_seconds(setups: Sequence[Setup], slot: Slot) -> dict[str, float]:
     configure(slot.device, slot.threads)
-    steps: dict[object, _Step] = {}
     seconds = {}
     for setup in setups:
-        settings, data = setup.settings, setup.data
-        shape = (settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer))
-        key = (setup.method, setup.options.model_dump_json(), shape)
-        if key not in steps:
-            steps[key] = _mean_step(setup, slot.device)
-        step = steps[key]
-        architecture = Settings(**settings.model_dump(include={"network", "width", "stem", "precision"}))
-        forward, backward = _seconds_per_image(architecture, data.size, slot.device)
+        settings, data, step = setup.settings, setup.data, mean_step(setup, slot.device)
+        forward, backward = _seconds_per_image(architecture_of(setup), data.size, slot.device)
         per_step = step.overhead_seconds + step.forward * forward + step.backward * backward
         evaluation = data.test_images * (settings.tasks + 1) / 2 * forward
         seconds[setup.id] = per_step * data.train_images / settings.batch_size + evaluation
     return seconds
 
 
-def _mean_step(setup: Setup, device: torch.device) -> _Step:
+def architecture_of(setup: Setup) -> Settings:
+    return Settings(**setup.settings.model_dump(include={"network", "width", "stem", "precision"}))
+
+
+def mean_step(setup: Setup, device: torch.device) -> Step:
+    settings = setup.settings
+    sizes = (setup.data.name, settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer))
+    key = (device, setup.method, setup.options.model_dump_json(), sizes)
+    if key not in _REHEARSED:
+        _REHEARSED[key] = _rehearse(setup, device)
+    return _REHEARSED[key]
+
+
+def _rehearse(setup: Setup, device: torch.device) -> Step:
     """The first task is often unlike the rest, whose cost grows evenly: the middle one stands for them."""
     tasks = setup.settings.tasks
     rehearsal = Rehearsal(setup, find_method(setup.method), device)
@@ -56,7 +65,7 @@ def _mean_step(setup: Setup, device: torch.device) -> _Step:
         meter.forward = meter.backward = 0
         seconds = _timed(partial(learner.step, rows), device)
         measured.append((meter.forward, meter.backward, seconds))
-    return _Step(*(fmean(pair, (1, tasks - 1)) for pair in zip(*measured, strict=True)))
+    return Step(*(fmean(pair, (1, tasks - 1)) for pair in zip(*measured, strict=True)))
 
 
 @cache

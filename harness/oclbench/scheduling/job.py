@@ -1,83 +1,140 @@
-"""What a worker process does: one run, ending in a record whatever happens."""
+"""What a worker process does: one run, which ends in a record or, if it is asked to stop, in a checkpoint."""
 
+import dataclasses
+import json
 import re
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from oclbench.base.errors import InputError
-from oclbench.base.files import write_text
+from oclbench.base.files import remove_partials, write_text
 from oclbench.base.records import Execution, Record
 from oclbench.base.specs import RunSpec
+from oclbench.base.workspace import Workspace
 from oclbench.data.store import Store
 from oclbench.scheduling.slots import Slot
+from oclbench.training.checkpoints import Checkpoints
 from oclbench.training.device import configure, device_name
 from oclbench.training.environment import environment
 from oclbench.training.loop import Run
 from oclbench.training.registry import find_method
 
-_SECONDS_BETWEEN_REPORTS = 0.5
+_SECONDS_BETWEEN_REPORTS = 0.25
 
 
-def log_path(results: Path, run_id: str) -> Path:
-    return results / "logs" / f"{run_id}.log"
+@dataclass(frozen=True)
+class Site:
+    """Where runs read and write, and how they keep their progress."""
+
+    store: Store
+    workspace: Workspace
+    checkpoint_every: float = 300
+    keep_checkpoints: bool = False
+
+
+@dataclass
+class Status:
+    share: float | None = None
+    seconds_left: float | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Job:
     spec: RunSpec
-    store: Store
-    results: Path
+    site: Site
     slot: Slot
     neighbours: int
-    progress_file: Path
+    scratch: Path  # on this machine, for messages between the worker and its parent
 
-    def __call__(self) -> Record:
+    def __call__(self) -> tuple[Record | None, list[str]]:
+        """The record, if the run ended, and all that it had to say."""
+        status = Status()
         try:
-            record = self._train()
+            record = self._train(status)
         except Exception as error:
-            return self.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
-        record.save(self.results)
-        log_path(self.results, self.spec.id).unlink(missing_ok=True)
-        return record
+            return self.fail(f"{type(error).__name__}: {error}", traceback.format_exc()), status.notes
+        if record:
+            workspace = self.site.workspace
+            record.save(workspace.results)
+            workspace.log(self.spec.id).unlink(missing_ok=True)
+            workspace.checkpoint(self.spec.id).unlink(missing_ok=True)
+        return record, status.notes
 
     def fail(self, reason: str, details: str) -> Record:
         """Records are shared, so paths are cut to their last part there. The log keeps everything."""
-        write_text(log_path(self.results, self.spec.id), details)
+        write_text(self.site.workspace.log(self.spec.id), details)
         first_line = re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", reason.splitlines()[0])
         record = Record.of(self.spec, "failed", error=first_line[:500])
-        record.save(self.results)
+        record.save(self.site.workspace.results)
         return record
 
-    def progress(self) -> float:
-        """The share of the stream done, as the worker last reported it."""
+    def status(self) -> Status | None:
+        """As the worker last reported it."""
         try:
-            return float(self.progress_file.read_text())
+            return Status(**json.loads((self.scratch / "status").read_text()))
         except (OSError, ValueError):
-            return 0.0
+            return None
 
-    def _train(self) -> Record:
-        device, setup = self.slot.device, self.spec.setup
-        configure(device, self.slot.threads)
-        dataset = self.store.load(setup.data.name)
+    def ask_to_stop(self) -> None:
+        with suppress(OSError):
+            (self.scratch / "stop").touch()
+
+    def _train(self, status: Status) -> Record | None:
+        run = self._build()
+        checkpoints = Checkpoints(
+            self.site.workspace.checkpoint(self.spec.id), self.site.checkpoint_every, status.notes.append
+        )
+        remove_partials(checkpoints.path)
+        saved = checkpoints.load(self.spec.id)
+        execution = self._execution(saved["execution"] if saved else None)
+        first_share = saved["cost"]["steps"] / run.learner.stream.steps if saved else 0.0
+        if saved:
+            status.notes.append(f"resumes at {first_share:.0%}")
+
+        def state() -> dict[str, Any]:
+            return run.state() | {"execution": execution.model_dump()}
+
+        started, last_report = time.monotonic(), 0.0
+        for share in run.steps(saved):
+            now, must_stop = time.monotonic(), False
+            if now - last_report > _SECONDS_BETWEEN_REPORTS:
+                last_report, must_stop, status.share = now, (self.scratch / "stop").exists(), share
+                if share > first_share:
+                    status.seconds_left = (now - started) * (1 - share) / (share - first_share)
+                status.notes[:] = dict.fromkeys(status.notes)
+                with suppress(OSError):  # a progress bar is not worth a run
+                    (self.scratch / "status").write_text(json.dumps(dataclasses.asdict(status)))
+            if must_stop or checkpoints.is_due:
+                checkpoints.save(state)
+            if must_stop:
+                return None
+        if self.site.keep_checkpoints:
+            checkpoints.save(state, checkpoints.path.with_suffix(".final.pt"))
+        return run.record().model_copy(update={"execution": execution})
+
+    def _build(self) -> Run:
+        """A job can wait in a queue for days, so what it was planned on is checked again."""
+        setup, method = self.spec.setup, find_method(self.spec.setup.method)
+        configure(self.slot.device, self.slot.threads)
+        dataset = self.site.store.load(setup.data.name)
         if dataset.info.fingerprint != setup.data.fingerprint:
             raise InputError(f"the images of {setup.data.name} are not those that this run was planned on")
-        last_report = 0.0
+        if dataclasses.replace(setup, method_revision=method.revision).id != setup.id:
+            raise InputError("this run was planned with another revision of oclbench than the one that met it")
+        return Run(self.spec, method, dataset, self.slot.device)
 
-        def report(share: float) -> None:
-            nonlocal last_report
-            if time.monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
-                last_report = time.monotonic()
-                with suppress(OSError):  # a progress bar is not worth a run
-                    self.progress_file.write_text(f"{share:.4f}")
-
-        record = Run(self.spec, find_method(setup.method), dataset, device).train(report)
-        record.execution = Execution(
-            device=device_name(device),
-            threads=self.slot.threads,
-            neighbours=self.neighbours,
-            environment=environment(),
-        )
-        return record
+    def _execution(self, before: dict[str, Any] | None) -> Execution:
+        """A run that moved between kinds of device names them all, so that no timing cell takes it for one."""
+        device, threads = device_name(self.slot.device), self.slot.threads
+        execution = Execution(device=device, threads=threads, neighbours=self.neighbours, environment=environment())
+        if before:
+            execution.resumes = before["resumes"] + 1
+            execution.neighbours = max(self.neighbours, before["neighbours"])
+            if (before["device"], before["threads"]) != (device, threads):
+                execution.device = f"{before['device'].removesuffix(f', then {device}')}, then {device}"
+        return execution

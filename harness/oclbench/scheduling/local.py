@@ -1,38 +1,51 @@
-"""Runs a plan on this machine."""
+"""Runs a plan on this machine, sharing the results folder with any other command that uses it."""
 
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, wait
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Protocol, Self
 
 from joblib import Parallel, delayed
 
-from oclbench.base.records import Record
+from oclbench.base.claims import Claim
+from oclbench.base.records import Record, saved_record
 from oclbench.base.specs import RunSpec, Setup
-from oclbench.data.store import Store
 from oclbench.scheduling.estimate import estimate_seconds
-from oclbench.scheduling.job import Job
+from oclbench.scheduling.job import Job, Site, Status
 from oclbench.scheduling.slots import Slot
 from oclbench.scheduling.worker import Worker
 
-OnProgress = Callable[[RunSpec, float], None]
+_SECONDS_TO_CHECKPOINT = 25  # Slurm and Kubernetes kill 30 s after SIGTERM, by default
+_OUT_OF_GPU_MEMORY = re.compile("OutOfMemoryError|CUDA.* out of memory|ALLOC_FAILED")
+
+
+class Listener(Protocol):
+    def update(self, run: RunSpec, share: float) -> None: ...
+    def note(self, run: RunSpec, text: str) -> None: ...
+    def finish(self, record: Record) -> None: ...
 
 
 class LocalScheduler:
     """joblib hands out the runs on threads; each thread borrows a free worker and watches over it."""
 
-    def __init__(self, slots: Sequence[Slot]) -> None:
+    def __init__(self, slots: Sequence[Slot], site: Site) -> None:
         self.workers = [Worker(slot) for slot in slots]
+        self.site = site
         self._stopping = threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
+        self._stop_workers()
+
+    def _stop_workers(self) -> None:
         for worker in self.workers:
             worker.stop()
 
@@ -45,44 +58,120 @@ class LocalScheduler:
             worker.stop()
             return {}
 
-    def run(self, specs: Sequence[RunSpec], store: Store, results: Path, on_progress: OnProgress) -> Iterator[Record]:
-        """Yields each run's record as it ends."""
-        workers = self.workers[: len(specs)]
+    def run(self, specs: Sequence[RunSpec], known: Mapping[str, Record], listener: Listener) -> dict[str, Record]:
+        """Every run's record, by id. `known` holds those that were there before, and are to be replaced."""
+        records, waiting, crowded_out = {}, list(specs), list[RunSpec]()
+        known = dict(known)
+        workers, announced = self.workers, set[str]()
+        while waiting or crowded_out:
+            if not waiting:
+                self._stop_workers()  # idle workers still hold GPU memory
+                workers = list({worker.slot.gpu: worker for worker in self.workers}.values())
+                waiting, crowded_out = crowded_out, []
+            batch, waiting = waiting, []
+            for spec, record, was_crowded in self._pass(batch, workers[: len(batch)], known, listener):
+                if record is None:
+                    waiting.append(spec)
+                elif was_crowded and _OUT_OF_GPU_MEMORY.search(record.error or ""):
+                    listener.note(spec, "ran out of GPU memory beside other runs, and will be tried again alone")
+                    known[spec.id] = record
+                    crowded_out.append(spec)
+                else:
+                    records[spec.id] = record
+                    listener.finish(record)
+            for spec in waiting:
+                if spec.id not in announced:
+                    announced.add(spec.id)
+                    listener.note(spec, "is held by another command; waiting for it")
+            if waiting:
+                time.sleep(1)
+        return records
+
+    def _pass(
+        self, specs: Sequence[RunSpec], workers: list[Worker], known: Mapping[str, Record], listener: Listener
+    ) -> Iterator[tuple[RunSpec, Record | None, bool]]:
+        """Tries each run once. It has no record if another command holds it."""
         free: SimpleQueue[Worker] = SimpleQueue()
         for worker in workers:
             free.put(worker)
 
-        def run_one(spec: RunSpec, scratch: Path) -> Record | None:
+        def attempt(spec: RunSpec) -> tuple[RunSpec, Record | None, bool]:
             worker = free.get()
             neighbours = sum(other.slot.gpu == worker.slot.gpu for other in workers) - 1
             try:
-                job = Job(spec, store, results, worker.slot, neighbours, scratch / spec.id)
-                return self._watch(job, worker, on_progress)
+                return spec, self._attempt(spec, worker, neighbours, known.get(spec.id), listener), neighbours > 0
             finally:
                 free.put(worker)
 
-        with TemporaryDirectory(prefix="oclbench-", ignore_cleanup_errors=True) as scratch:
-            parallel = Parallel(len(workers), backend="threading", return_as="generator_unordered", batch_size=1)
-            try:
-                yield from filter(None, parallel(delayed(run_one)(spec, Path(scratch)) for spec in specs))
-            except BaseException:
-                self._stopping.set()
-                raise
+        # With one job, joblib would use this thread, where a signal would cut an attempt short.
+        threads = max(2, len(workers))
+        outcomes = Parallel(threads, backend="threading", return_as="generator_unordered", batch_size=1)(
+            delayed(attempt)(spec) for spec in specs
+        )
+        try:
+            yield from outcomes
+        except BaseException:
+            self._stopping.set()
+            self._reclaim(free, len(workers))
+            raise
 
-    def _watch(self, job: Job, worker: Worker, on_progress: OnProgress) -> Record | None:
-        """None if the scheduler was stopped: a run that was cut short did not fail, and leaves no record."""
-        if self._stopping.is_set():
-            return None
-        future = worker.submit(job)
-        while not (future.done() or self._stopping.is_set()):
-            on_progress(job.spec, job.progress())
-            wait([future], timeout=0.5)
-        if self._stopping.is_set():
+    def _reclaim(self, free: "SimpleQueue[Worker]", count: int) -> None:
+        """Waits while the runs under way write checkpoints. A worker comes back once its claim is released."""
+        deadline, back = time.monotonic() + _SECONDS_TO_CHECKPOINT, list[Worker]()
+        try:
+            with suppress(Empty):
+                while len(back) < count:
+                    back.append(free.get(timeout=max(0, deadline - time.monotonic())))
+        finally:
+            for worker in back:
+                free.put(worker)
+
+    def _attempt(
+        self, spec: RunSpec, worker: Worker, neighbours: int, known: Record | None, listener: Listener
+    ) -> Record | None:
+        workspace = self.site.workspace
+        if self._stopping.is_set() or not (claim := Claim.take(workspace.claims, spec.id)):
             return None
         try:
-            record = future.result()
-        except (BrokenExecutor, SystemExit) as error:
+            if (saved := saved_record(spec, workspace.results)) and saved != known:
+                return saved  # another command did it meanwhile
+            with TemporaryDirectory(prefix="oclbench-", ignore_cleanup_errors=True) as scratch:
+                return self._watch(
+                    Job(spec, self.site, worker.slot, neighbours, Path(scratch)), worker, claim, listener
+                )
+        finally:
+            claim.release()
+
+    def _watch(self, job: Job, worker: Worker, claim: Claim, listener: Listener) -> Record | None:
+        """None if the run was cut short: it did not fail, and leaves no record."""
+        future, told, status = worker.submit(job), set[str](), Status()
+
+        def tell(notes: list[str]) -> None:
+            for note in notes:
+                if note not in told:
+                    told.add(note)
+                    listener.note(job.spec, note)
+
+        while not wait([future], timeout=0.25).done:
+            status = job.status() or status
+            claim.beat(status.share, status.seconds_left)
+            listener.update(job.spec, status.share or 0)
+            tell(status.notes)
+            if claim.is_lost or (self._stopping.is_set() and status.share is None):  # there is nothing to save
+                worker.stop()
+                return None
+            if self._stopping.is_set():
+                job.ask_to_stop()
+        try:
+            record, notes = future.result()
+            tell(notes)
+        except OSError as error:  # the next record could not be written either
+            advice = "Free some space and repeat the command; runs go on from their checkpoints"
+            raise OSError(f"Cannot write to {self.site.workspace.results}: {error.strerror}. {advice}.") from None
+        except (Exception, SystemExit) as error:
+            if self._stopping.wait(1):  # the signal that stops the command may have reached the worker first
+                return None
             record = job.fail("its worker process died (out of memory, or killed)", str(error))
-        if record.status == "failed":
+        if record and record.status == "failed":
             worker.stop()  # after a CUDA error, a process is of no further use
         return record

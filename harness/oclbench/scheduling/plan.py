@@ -16,6 +16,8 @@ from oclbench.scheduling.grid import Grid, on_embedded_data, with_exact_names
 from oclbench.scheduling.overrides import canonical, for_method
 from oclbench.training.registry import find_method
 
+_MOST_RUNS = 100_000
+
 
 @dataclass(frozen=True)
 class Request:
@@ -71,6 +73,10 @@ def make_plan(request: Request, store: Store) -> Plan:
         setup = grid.setup(place)
         setups.setdefault(setup.id, (_label(grid, place), setup))
         seeds[setup.id].update(request.seeds or range(grid.table.seeds))
+    if (total := sum(map(len, seeds.values()))) > _MOST_RUNS:
+        raise InputError(
+            f"That is {total:,} runs, and a plan has at most {_MOST_RUNS:,}. Ask for fewer seeds or cells."
+        )
     entries = [
         Entry(label, setup, [RunSpec(setup, seed) for seed in sorted(seeds[setup.id])])
         for label, setup in setups.values()

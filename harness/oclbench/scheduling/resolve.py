@@ -17,7 +17,7 @@ def resolve(protocol: str, method: type[Method], data: DatasetInfo, buffer: int,
     values: dict[str, Any] = {"tasks": KNOWN[data.name].tasks} if data.name in KNOWN else {}
     values |= load_protocol(protocol).values(method.name, data.name, buffer) | dict(overrides)
     if data.fingerprint and not data.listed_order and values.get("class_numbering") == "listed":
-        values["class_numbering"] = "sorted"  # this copy has no list; the plan says so
+        values["class_numbering"] = "sorted"  # this copy has no list, and its description says so
     where = f"{method.title} on {data.name}"
     shared = {key: values.pop(key) for key in Settings.model_fields if key in values}
     settings, options = validate(Settings, shared, where), validate(method.options_class(), values, where)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
+from oclbench.scheduling.signals import STOPPING, held_back
+
 if TYPE_CHECKING:  # a new worker runs `_follow_parent` before it spends seconds importing torch
     from oclbench.scheduling.slots import Slot
 
@@ -23,6 +25,7 @@ class Worker:
         self.slot = slot
         self._executor: Any = None
 
+    @held_back()
     def submit(self, function: Callable[..., Result], *arguments: object) -> "Future[Result]":
         try:
             future: Future[Result] = self._started().submit(function, *arguments)
@@ -47,12 +50,13 @@ class Worker:
 
 
 def _follow_parent(parent: int) -> None:
-    """The parent decides what Ctrl-C means; if it is killed outright, the worker must not train on."""
+    """The parent decides what a signal means; if it is killed outright, the worker must not train on."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(1)
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in STOPPING:
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,8 @@
 """One run from its spec to its record: train through the stream, and evaluate after each task."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +17,8 @@ from oclbench.training.learner import Learner
 from oclbench.training.method import Method
 from oclbench.training.randomness import seeded_torch
 from oclbench.training.state import kept_bytes
-from oclbench.training.stream import Rows
 
 _TRACE_POINTS = 100
-
-Progress = Callable[[float], None]
 
 
 class Run:
@@ -31,58 +30,94 @@ class Run:
         self.test = Feed(dataset.test, spec.setup.settings, device, None)
         self.evaluations: list[Evaluation] = []
         self.cost = Cost()
+        self._divergence: str | None = None
+        self._training_since: float | None = None
 
-    def train(self, progress: Progress = lambda _: None) -> Record:
-        try:
-            with seeded_torch(self.spec.seed, "training", self.device):
-                for batches in self.learner.stream.phases:
-                    self._train_task(batches, progress)
+    def train(self) -> Record:
+        for _ in self.steps():
+            pass
+        return self.record()
+
+    def steps(self, state: dict[str, Any] | None = None) -> Iterator[float]:
+        """Trains from the start or from `state`, yielding the share done at each point where `state()` is whole."""
+        learner, context, total = self.learner, self.learner.context, self.learner.stream.steps
+        window = -(-total // _TRACE_POINTS)
+        with seeded_torch(self.spec.seed, "training", self.device):
+            if state:
+                self._restore(state)
+            try:
+                for batches in learner.stream.phases[context.task :]:
+                    for at in range(context.step_in_task, len(batches)):
+                        self._start_clock()
+                        if at % window == 0:
+                            learner.feed.prefetch(np.concatenate(batches[at : at + 2 * window]))
+                        learner.step(batches[at])
+                        self.cost.steps += 1
+                        ends_window = (at + 1) % window == 0 or at + 1 == len(batches)
+                        if ends_window and not learner.tracer.flush(self.cost.steps):
+                            raise DivergedError(f"the loss or a traced value was not finite by step {self.cost.steps}")
+                        yield self.cost.steps / total
+                    self._start_clock()
+                    learner.end_task()
                     self._evaluate()
-        except DivergedError as error:
-            return self._record(str(error))
-        return self._record(None)
+                    yield self.cost.steps / total
+            except DivergedError as error:
+                self._divergence = str(error)
 
-    def _train_task(self, batches: list[Rows], progress: Progress) -> None:
-        learner, steps = self.learner, self.learner.stream.steps
-        window = -(-steps // _TRACE_POINTS)
-        started = clock(self.device)
-        for start in range(0, len(batches), window):
-            learner.feed.prefetch(np.concatenate(batches[start : start + 2 * window]))
-            for rows in batches[start : start + window]:
-                learner.step(rows)
-                self.cost.steps += 1
-                progress(self.cost.steps / steps)
-            if not learner.tracer.flush(self.cost.steps):
-                raise DivergedError(f"the loss or a traced value was not finite by step {self.cost.steps}")
-        learner.end_task()
-        self.cost.train_seconds += clock(self.device) - started
+    def state(self) -> dict[str, Any]:
+        """The time until the next step, which is spent saving this, is off the clock."""
+        return {
+            "id": self.spec.id,
+            "cost": self._measured().model_dump(),
+            "learner": self.learner.snapshot(),
+            "traces": self.learner.tracer.snapshot(),
+            "evaluations": [dataclasses.asdict(evaluation) for evaluation in self.evaluations],
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.learner.restore(state["learner"])
+        self.learner.tracer.restore(state["traces"], self.device)
+        self.evaluations = [Evaluation(**values) for values in state["evaluations"]]
+        self.cost = Cost(**state["cost"])
+
+    def _start_clock(self) -> None:
+        if self._training_since is None:
+            self._training_since = clock(self.device)
+
+    def _stop_clock(self) -> None:
+        if self._training_since is not None:
+            self.cost.train_seconds += clock(self.device) - self._training_since
+            self._training_since = None
 
     def _evaluate(self) -> None:
-        learner = self.learner
-        started = clock(self.device)
+        self._stop_clock()
+        learner, started = self.learner, clock(self.device)
         seen, size = learner.stream.tasks_seen(learner.context.task), self.spec.setup.data.size
         self.evaluations.append(evaluate(learner.method, self.test, learner.stream.task_of_class, seen, size))
         self.cost.evaluation_seconds += clock(self.device) - started
 
-    def _record(self, divergence: str | None) -> Record:
-        learner, data = self.learner, self.spec.setup.data
-        measured = {
-            "train_seconds": round(self.cost.train_seconds, 3),
-            "evaluation_seconds": round(self.cost.evaluation_seconds, 3),
-            "images_forward": learner.meter.forward,
-            "images_backward": learner.meter.backward,
-            "peak_memory_bytes": peak_memory(self.device),
-            "kept_bytes": kept_bytes(learner.method, 3 * data.size**2),
-        }
+    def _measured(self) -> Cost:
+        self._stop_clock()
+        return Cost(
+            steps=self.cost.steps,
+            train_seconds=round(self.cost.train_seconds, 3),
+            evaluation_seconds=round(self.cost.evaluation_seconds, 3),
+            images_forward=self.learner.meter.forward,
+            images_backward=self.learner.meter.backward,
+            peak_memory_bytes=max(self.cost.peak_memory_bytes, peak_memory(self.device)),
+            kept_bytes=kept_bytes(self.learner.method, 3 * self.spec.setup.data.size**2),
+        )
+
+    def record(self) -> Record:
         return Record.of(
             self.spec,
-            "diverged" if divergence else "done",
-            error=divergence,
+            "diverged" if self._divergence else "done",
+            error=self._divergence,
             accuracy=[evaluation.accuracy for evaluation in self.evaluations],
-            class_order=learner.stream.class_order.tolist(),
+            class_order=self.learner.stream.class_order.tolist(),
             task_confusion=[evaluation.task_confusion for evaluation in self.evaluations],
             class_correct=[evaluation.class_correct for evaluation in self.evaluations],
-            class_total=np.bincount(self.test.labels, minlength=data.classes).tolist(),
-            traces=learner.tracer.traces,
-            cost=self.cost.model_copy(update=measured),
+            class_total=np.bincount(self.test.labels, minlength=self.spec.setup.data.classes).tolist(),
+            traces=self.learner.tracer.traces,
+            cost=self._measured(),
         )

@@ -1,6 +1,7 @@
 """Short traces of a run. Values wait on the device, and are read between steps, a window at a time."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,3 +38,12 @@ class Tracer:
             )
         self._waiting.clear()
         return finite
+
+    def snapshot(self) -> dict[str, Any]:
+        waiting = {name: [(values, at.tolist()) for values, at in pairs] for name, pairs in self._waiting.items()}
+        return {"done": {name: trace.model_dump() for name, trace in self.traces.items()}, "waiting": waiting}
+
+    def restore(self, snapshot: dict[str, Any], device: torch.device) -> None:
+        self.traces = {name: Trace(**trace) for name, trace in snapshot["done"].items()}
+        for name, pairs in snapshot["waiting"].items():
+            self._waiting[name] = [(values.to(device), np.array(at, np.int64)) for values, at in pairs]

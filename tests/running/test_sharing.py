@@ -1,0 +1,123 @@
+"""Claims, shards, merged folders and GPU memory, with no worker process."""
+
+import os
+import shutil
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fakes import RESULTS, finish, pretend_prepared, row
+from oclbench.base.claims import LEASE_SECONDS, Claim
+from oclbench.base.manifests import save_manifests
+from oclbench.base.records import Record
+from oclbench.base.workspace import Workspace
+from oclbench.cli.parser import build_parser
+from oclbench.scheduling.job import Site
+from oclbench.scheduling.local import LocalScheduler
+from oclbench.scheduling.plan import Request, make_plan
+from oclbench.scheduling.shards import run_cost, shard
+from oclbench.scheduling.slots import Slot
+from oclbench.scheduling.worker import Worker
+from support import STORE, saved_records, spec_of
+
+CLAIMS = Path("claims")
+
+
+def contenders():
+    with ThreadPoolExecutor(16) as pool:
+        return [claim for claim in pool.map(lambda _: Claim.take(CLAIMS, "run"), range(64)) if claim]
+
+
+def test_one_contender_gets_a_claim_and_one_takes_over_a_silent_one(monkeypatch):
+    monkeypatch.setattr("oclbench.base.claims._SECONDS_BETWEEN_BEATS", 0)
+    (first,) = contenders()
+    (path,) = CLAIMS.iterdir()
+    path.write_text('{"space": "another machine", "pid": 1}')
+    assert contenders() == []
+    os.utime(path, (0, time.time() - LEASE_SECONDS - 1))
+    (second,) = contenders()
+    first.beat(0.5, 1)
+    first.release()
+    assert (first.is_lost, contenders()) == (True, [])
+    second.release()
+    assert not list(CLAIMS.iterdir())
+
+
+def test_shards_are_disjoint_even_and_the_same_with_or_without_data():
+    request = Request(tables=["1"], methods=["er", "er-mkd", "dvc"])
+
+    def split():
+        plan = make_plan(request, STORE)
+        return [shard(plan, index, 7).runs for index in range(7)]
+
+    def names(parts):
+        return [[(run.setup.method, run.setup.data.name, run.setup.buffer, run.seed) for run in part] for part in parts]
+
+    parts = split()
+    assert len({name for part in names(parts) for name in part}) == sum(map(len, parts)) == 180
+    loads = [sum(run_cost(run.setup) for run in part) for part in parts]
+    assert max(loads) < 1.03 * min(loads)
+    pretend_prepared(imagenet100={"train_images": 126_689}, tinyimagenet={"listed_order": tuple(range(199, -1, -1))})
+    assert names(split()) == names(parts)
+
+
+def test_cost_follows_the_arithmetic():
+    er, distilled, larger = (
+        run_cost(spec_of(method, dataset, 2000, protocol="fairocl").setup)
+        for method, dataset in (("er", "cifar10"), ("er-mkd", "cifar10"), ("er", "tinyimagenet"))
+    )
+    assert er == pytest.approx(5000 * 74 * 3 * 555e6, rel=0.01)  # ResNet-18 takes 555 million for a CIFAR image
+    assert (distilled / er, larger / er) == pytest.approx((7 / 3, 2 * 4), rel=0.01)
+
+
+def test_shards_from_different_machines_merge_by_copying(bench):
+    for index in range(2):
+        plan = shard(make_plan(Request(tables=["6"], buffers=[200]), STORE), index, 2)
+        save_manifests(plan.manifests, RESULTS)
+        for run in plan.runs:
+            finish(run, run.seed)
+        assert "5 done, 0 running, 5 queued" in bench("status")[1]
+        shutil.move(RESULTS, f"machine-{index}")
+    for index in range(2):
+        shutil.copytree(f"machine-{index}", RESULTS, dirs_exist_ok=True)
+    bench("report", "--table", 6)
+    assert row(6, "No")[0] == r"$\mathbf{2.00}_{\pm 1.58}$"
+    assert "10 done, 0 running, 0 queued" in bench("status")[1]
+
+
+def test_the_kubernetes_job_runs_each_shard_once():
+    job = yaml.safe_load((Path(__file__).parents[2] / "deploy/kubernetes-job.yaml").read_text())["spec"]
+    (container,) = job["template"]["spec"]["containers"]
+    count = job["completions"]
+    commands = [[word.replace("$(SHARD)", str(index)) for word in container["args"]] for index in range(count)]
+    assert job["completionMode"] == "Indexed"
+    assert [build_parser().parse_args(command).shard for command in commands] == [
+        (index, count) for index in range(count)
+    ]
+
+
+@pytest.mark.parametrize("fits_alone", [True, False])
+def test_a_run_that_exhausts_gpu_memory_beside_others_is_tried_again_alone(monkeypatch, fits_alone):
+    specs, tries, heard = [spec_of(seed=seed) for seed in range(4)], [], []
+
+    def submit(_, job):
+        """Stands in for a GPU on which seed 1 needs all the memory."""
+        tries.append((job.spec.seed, job.neighbours))
+        if job.spec.seed == 1 and (job.neighbours or not fits_alone):
+            record = job.fail("OutOfMemoryError: CUDA out of memory.", "")
+        else:
+            (record := Record.of(job.spec, "done", accuracy=[[50]], class_order=[[0]])).save(RESULTS)
+        (future := Future()).set_result((record, []))
+        return future
+
+    class Listener:
+        note = finish = lambda _, *told: heard.append(told[-1])
+
+    monkeypatch.setattr(Worker, "submit", submit)
+    LocalScheduler([Slot("GPU-a", 1)] * 2, Site(STORE, Workspace(RESULTS))).run(specs, {}, Listener())
+    assert (sorted(tries[:4]), tries[4:]) == ([(seed, 1) for seed in range(4)], [(1, 0)])
+    assert [record["status"] for record in saved_records()].count("failed") == (not fits_alone)
+    assert sum("tried again alone" in str(told) for told in heard) == 1
