@@ -222,8 +222,8 @@ def test_an_archive_cannot_write_outside_its_folder(bench):
     Path("note").write_text("text")
     with tarfile.open("bad.tar", "w") as archive:
         archive.add("note", "../../../../escaped")
-    assert bench("data", "prepare", "mine", "--from", "bad.tar")[0] == 2
-    assert not Path("escaped").exists()
+    status, printed = bench("data", "prepare", "mine", "--from", "bad.tar")
+    assert (status, "outside its folder" in printed, list(Path().rglob("escaped"))) == (2, True, [])
 
 
 def test_an_archive_that_claims_an_absurd_size_is_refused_unread(bench):

@@ -109,3 +109,10 @@ def test_a_run_planned_with_another_revision_is_refused(monkeypatch):
     assert planned.spec.id
     monkeypatch.setattr("oclbench.base.specs.CORE_REVISION", 99)
     assert "another revision" in planned()[0].error
+
+
+def test_a_checkpoint_from_before_a_method_gained_state_is_not_half_restored(monkeypatch):
+    job(stop=True)()
+    monkeypatch.setattr("oclbench_methods.derpp.DERpp.setup", lambda self: setattr(self, "count", 0))
+    record, notes = job()()
+    assert (record.status, record.execution.resumes, "self.count" in notes[-1]) == ("done", 0, True)

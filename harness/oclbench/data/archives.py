@@ -1,6 +1,7 @@
 """Unpacks an archive, within its own folder and within stated limits."""
 
 import gzip
+import io
 import lzma
 import shutil
 import tarfile
@@ -43,9 +44,17 @@ def unpack(archive: Path, folder: Path) -> Path:
                     size += member.size
                     check_size(archive, size, files, room)
                     if member.isfile():  # a dataset needs no links, and links are how archives escape
-                        tar.extract(member, folder, filter="data")
-    except tarfile.FilterError as error:
-        raise InputError(f"Refusing to unpack {archive}: {error}.") from None
+                        _write_member(archive, tar, member, folder)
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, EOFError, zlib.error):
         raise InputError(f"{archive} is not a whole zip or tar archive. If it was cut off, fetch it again.") from None
     return folder
+
+
+def _write_member(archive: Path, tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """By hand, since Debian 12's Python predates tarfile's own filters."""
+    target = (folder / member.name.lstrip("/")).resolve()
+    if not target.is_relative_to(folder.resolve()):
+        raise InputError(f"Refusing to unpack {archive}: '{member.name}' would land outside its folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tar.extractfile(member) or io.BytesIO() as source, target.open("wb") as file:
+        shutil.copyfileobj(source, file)

@@ -20,7 +20,7 @@ from oclbench.scheduling.slots import Slot
 from oclbench.training.checkpoints import Checkpoints
 from oclbench.training.device import configure, device_name
 from oclbench.training.environment import environment
-from oclbench.training.loop import Run
+from oclbench.training.loop import Run, UnfitStateError
 from oclbench.training.registry import find_method
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -55,7 +55,12 @@ class Job:
         """The record, if the run ended, and all that it had to say."""
         status = Status()
         try:
-            record = self._train(status)
+            try:
+                record = self._train(status)
+            except UnfitStateError as error:
+                status.notes.append(f"cannot use its checkpoint ({error}), so it starts over")
+                self.site.workspace.checkpoint(self.spec.id).unlink()
+                record = self._train(status)
         except Exception as error:
             return self.fail(f"{type(error).__name__}: {error}", traceback.format_exc()), status.notes
         if record:

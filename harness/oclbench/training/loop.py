@@ -16,9 +16,14 @@ from oclbench.training.feed import Feed
 from oclbench.training.learner import Learner
 from oclbench.training.method import Method
 from oclbench.training.randomness import seeded_torch
+from oclbench.training.snapshots import SnapshotError
 from oclbench.training.state import kept_bytes
 
 _TRACE_POINTS = 100
+
+
+class UnfitStateError(Exception):
+    """A saved state does not fit the method as it is now."""
 
 
 class Run:
@@ -75,7 +80,10 @@ class Run:
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.learner.restore(state["learner"])
+        try:
+            self.learner.restore(state["learner"])
+        except (SnapshotError, RuntimeError, ValueError) as error:
+            raise UnfitStateError(str(error)) from None
         self.learner.tracer.restore(state["traces"], self.device)
         self.evaluations = [Evaluation(**values) for values in state["evaluations"]]
         self.cost = Cost(**state["cost"])

@@ -80,6 +80,8 @@ def restore(method: Method, snapshot: _Node) -> None:
             if fresh is None and node["kind"] in ("object", "generator", "torch-generator", "optimiser", "fixed"):
                 raise SnapshotError(f"{path} was made after `setup`. Make it there, and change it in place later")
             values[id(node)] = fresh  # for an object that leads back to itself
+            if node["kind"] == "object" and (unsaved := parts(fresh).keys() - node["parts"].keys()):
+                raise SnapshotError(f"{path}.{min(unsaved)} did not exist when this was saved")
             own = {} if fresh is None or "parts" not in node else parts(fresh)
             inner = {key: decode(part, own.get(key), f"{path}.{key}") for key, part in node.get("parts", {}).items()}
             values[id(node)] = _rebuild(node, fresh, inner, method.device)
