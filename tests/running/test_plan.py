@@ -158,6 +158,7 @@ def test_gpus_are_handed_out_as_the_strings_they_are(monkeypatch):
         ("--table 1 --set weights=normalized", "Did you mean 'normalised'"),
         ("--table 1 --set alpha=0", "der++.alpha or fairocl.alpha"),
         ("--table 1 --set fairocl.alpha=-1", "alpha = -1: input should be greater than or equal to 0"),
+        ("--table 1 --set width=true", "should be a number"),
         ("--table 1 --set lr=nan", "finite"),
         ("--table 1 --set lr", "KEY=VALUE"),
         ("--table 1 --set tasks=3", "10 classes do not split into 3 tasks"),

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from oclbench.base.validation import Strict
 
@@ -26,6 +26,13 @@ def as_typed(value: Any) -> str:
 
 class Options(Strict):
     """A method's typed configuration. Declare each field with `option`."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
+            raise ValueError("input should be a number")
+        return value
 
     def identity(self) -> dict[str, Any]:
         """The values that enter a run's id."""
