@@ -143,7 +143,7 @@ def test_arrays_are_split_runs_share_a_job_and_nothing_is_submitted_twice(bench,
 
 @pytest.mark.slurm
 def test_a_run_survives_a_time_out_a_requeue_and_a_cancel(bench, cluster):
-    command = [*RUN, "--method", "fairocl", "--set", "batch_size=1", "--seeds", 1, "--gpus", 0]
+    command = [*RUN, "--method", "fairocl", "--set", "batch_size=1", "width=48", "--seeds", 1, "--gpus", 0]
 
     def train_past(share):
         def progress():
@@ -168,7 +168,7 @@ def test_a_run_survives_a_time_out_a_requeue_and_a_cancel(bench, cluster):
 
     assert "Submitted 1 run" in bench(*command)[1]
     wait_until(lambda: not jobs(), 240)
-    (record,), unbroken = saved_records(), run_of("fairocl", batch_size=1).train().model_dump(mode="json")
+    (record,), unbroken = saved_records(), run_of("fairocl", batch_size=1, width=48).train().model_dump(mode="json")
     assert (record["accuracy"], record["traces"]) == (unbroken["accuracy"], unbroken["traces"])
     assert record["execution"]["resumes"] == 3
 

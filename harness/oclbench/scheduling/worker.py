@@ -1,5 +1,6 @@
 """A worker process for one slot. It is kept between runs, since importing torch takes seconds."""
 
+import math
 import os
 import signal
 import threading
@@ -8,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from oclbench.scheduling.signals import STOPPING, held_back
 
-if TYPE_CHECKING:  # a new worker runs `_follow_parent` before it spends seconds importing torch
+if TYPE_CHECKING:  # a new worker runs `_start` before it spends seconds importing torch
     from oclbench.scheduling.slots import Slot
 
 Result = TypeVar("Result")
@@ -37,9 +38,7 @@ class Worker:
     def _started(self) -> Any:
         if self._executor is None:
             environment = self.slot.environment
-            self._executor = ProcessPoolExecutor(
-                1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment
-            )
+            self._executor = ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
         return self._executor
 
     def stop(self) -> None:
@@ -49,7 +48,7 @@ class Worker:
             executor.shutdown(kill_workers=True)
 
 
-def _follow_parent(parent: int) -> None:
+def _start(parent: int) -> None:
     """The parent decides what a signal means; if it is killed outright, the worker must not train on."""
 
     def watch() -> None:
@@ -57,6 +56,8 @@ def _follow_parent(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    # A larger run than the last is no leak, yet loky would retire the worker for it, with a warning.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     for number in STOPPING:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

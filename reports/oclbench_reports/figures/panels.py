@@ -133,7 +133,7 @@ def _grid(panels: Sequence[Panel], across: str, down: str, colours: ScalarMappab
         axes.set_ylabel("" if number % columns else down)
     ticks = task_ticks(colours.cmap.N) if isinstance(colours.norm, BoundaryNorm) else None
     bar = figure.colorbar(
-        colours, ax=grid, label=scale, ticks=ticks, location="bottom", aspect=12 * width, shrink=0.8, pad=0.015
+        colours, ax=grid, label=scale, ticks=ticks, location="bottom", aspect=12 * width, shrink=0.8, pad=0.04 / rows
     )
     bar.minorticks_off()
     return figure
