@@ -116,3 +116,15 @@ def test_a_checkpoint_from_before_a_method_gained_state_is_not_half_restored(mon
     monkeypatch.setattr("oclbench_methods.derpp.DERpp.setup", lambda self: setattr(self, "count", 0))
     record, notes = job()()
     assert (record.status, record.execution.resumes, "self.count" in notes[-1]) == ("done", 0, True)
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before():
+    job("unbroken")()
+    for _ in range(3):
+        job(stop=True)()
+    (newest,) = Path("results/checkpoints").glob("*.pt")
+    newest.write_bytes(newest.read_bytes()[:1000])
+    record, notes = job()()
+    assert ("goes back to the one before" in notes[0], record.execution.resumes) == (True, 2)
+    assert outcomes() == outcomes("unbroken")
+    assert not list(Path("results/checkpoints").iterdir())

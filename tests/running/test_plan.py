@@ -11,7 +11,7 @@ from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.specs import RunSpec
 from oclbench.base.tables import table_ids
 from oclbench.cli.parser import build_parser
-from oclbench.cli.run import _request
+from oclbench.cli.request import request_from
 from oclbench.cli.values import seeds
 from oclbench.scheduling import slots
 from oclbench.scheduling.plan import Request, make_plan
@@ -116,7 +116,7 @@ def test_a_neutral_option_added_later_keeps_old_ids():
 def test_a_cells_command_gives_that_very_setup(request_):
     for cell in plan_of("matched", **request_).manifests[0].cells:
         arguments = build_parser().parse_args(shlex.split(cell.command)[1:])
-        (entry,) = make_plan(_request(arguments), STORE).entries
+        (entry,) = make_plan(request_from(arguments), STORE).entries
         assert entry.setup.id == cell.setup
 
 

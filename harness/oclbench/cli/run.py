@@ -13,11 +13,12 @@ from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.manifests import save_manifests
 from oclbench.base.records import Record, load_records
 from oclbench.base.specs import RunSpec
-from oclbench.base.tables import table_id, table_ids
+from oclbench.base.tables import table_id
 from oclbench.base.workspace import Workspace
 from oclbench.cli.output import make_console, print_json, print_problems
 from oclbench.cli.plan_view import PlanView
 from oclbench.cli.progress import RunProgress
+from oclbench.cli.request import request_from
 from oclbench.cli.submit import make_scheduler, submit
 from oclbench.cli.summary import print_summary
 from oclbench.data.catalogue import Download
@@ -31,12 +32,10 @@ from oclbench.scheduling.shards import shard
 from oclbench.scheduling.signals import stoppable
 from oclbench.scheduling.slots import make_slots
 
-_SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
-
 
 @stoppable()
 def main(arguments: Namespace) -> int:
-    request, console = _request(arguments), make_console()
+    request, console = request_from(arguments), make_console()
     figures = list(dict.fromkeys(table_id(name) for name in request.tables if table_id(name) in ILLUSTRATIONS))
     tables = [name for name in request.tables if table_id(name) not in ILLUSTRATIONS]
     status = 0
@@ -127,32 +126,6 @@ def _show(view: PlanView, data_notes: list[str], script: str | None, arguments: 
     view.print(console, in_full=True)
     for line in (*data_notes, *([f"\n{script}"] if script else [])):
         console.print(line, soft_wrap=True)
-
-
-def _request(arguments: Namespace) -> Request:
-    if bool(arguments.table) == bool(arguments.protocol):
-        raise InputError(
-            "Give either --table ID (see `bench list tables`), or --protocol P with --method, --dataset and --buffer."
-        )
-    if arguments.protocol and not (arguments.method and arguments.dataset):
-        raise InputError("--protocol needs --method and --dataset, and --buffer for methods that replay.")
-    if arguments.json and not arguments.dry_run:
-        raise InputError("--json goes with --dry-run.")
-    every = [*table_ids(), *ILLUSTRATIONS]
-    given = [name for name in _SLURM_FLAGS if getattr(arguments, name)]
-    if given and arguments.executor != "slurm":
-        raise InputError(f"--{given[0]} goes with --executor slurm.")
-    precision = {"precision": arguments.precision} if arguments.precision else {}
-    return Request(
-        tables=[each for name in arguments.table for each in (every if name.lower() == "all" else [name])],
-        protocol=arguments.protocol,
-        methods=arguments.method,
-        datasets=arguments.dataset,
-        buffers=arguments.buffer,
-        seeds=arguments.seeds,
-        overrides=dict(arguments.set) | precision,
-        smoke=arguments.smoke,
-    )
 
 
 def _missing(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from oclbench.base.errors import InputError
-from oclbench.base.files import remove_partials, write_text
+from oclbench.base.files import write_text
 from oclbench.base.records import Execution, Record
 from oclbench.base.specs import RunSpec
 from oclbench.base.workspace import Workspace
@@ -53,21 +53,21 @@ class Job:
 
     def __call__(self) -> tuple[Record | None, list[str]]:
         """The record, if the run ended, and all that it had to say."""
-        status = Status()
+        status, workspace = Status(), self.site.workspace
+        checkpoints = Checkpoints(workspace.checkpoint(self.spec.id), self.site.checkpoint_every, status.notes.append)
         try:
             try:
-                record = self._train(status)
+                record = self._train(status, checkpoints)
             except UnfitStateError as error:
                 status.notes.append(f"cannot use its checkpoint ({error}), so it starts over")
-                self.site.workspace.checkpoint(self.spec.id).unlink()
-                record = self._train(status)
+                checkpoints.remove()
+                record = self._train(status, checkpoints)
         except Exception as error:
             return self.fail(f"{type(error).__name__}: {error}", traceback.format_exc()), status.notes
         if record:
-            workspace = self.site.workspace
             record.save(workspace.results)
             workspace.log(self.spec.id).unlink(missing_ok=True)
-            workspace.checkpoint(self.spec.id).unlink(missing_ok=True)
+            checkpoints.remove()
         return record, status.notes
 
     def fail(self, reason: str, details: str) -> Record:
@@ -89,12 +89,8 @@ class Job:
         with suppress(OSError):
             (self.scratch / "stop").touch()
 
-    def _train(self, status: Status) -> Record | None:
+    def _train(self, status: Status, checkpoints: Checkpoints) -> Record | None:
         run = self._build()
-        checkpoints = Checkpoints(
-            self.site.workspace.checkpoint(self.spec.id), self.site.checkpoint_every, status.notes.append
-        )
-        remove_partials(checkpoints.path)
         saved = checkpoints.load(self.spec.id)
         execution = self._execution(saved["execution"] if saved else None)
         first_share = saved["cost"]["steps"] / run.learner.stream.steps if saved else 0.0
@@ -119,7 +115,7 @@ class Job:
             if must_stop:
                 return None
         if self.site.keep_checkpoints:
-            checkpoints.save(state, checkpoints.path.with_suffix(".final.pt"))
+            checkpoints.save(state, final=True)
         return run.record().model_copy(update={"execution": execution})
 
     def _build(self) -> Run:

@@ -1,0 +1,36 @@
+"""What `bench run` was asked for, once its flags are known to go together."""
+
+from argparse import Namespace
+
+from oclbench.base.errors import InputError
+from oclbench.base.illustrations import ILLUSTRATIONS
+from oclbench.base.tables import table_ids
+from oclbench.scheduling.plan import Request
+
+_SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
+
+
+def request_from(arguments: Namespace) -> Request:
+    if bool(arguments.table) == bool(arguments.protocol):
+        raise InputError(
+            "Give either --table ID (see `bench list tables`), or --protocol P with --method, --dataset and --buffer."
+        )
+    if arguments.protocol and not (arguments.method and arguments.dataset):
+        raise InputError("--protocol needs --method and --dataset, and --buffer for methods that replay.")
+    if arguments.json and not arguments.dry_run:
+        raise InputError("--json goes with --dry-run.")
+    every = [*table_ids(), *ILLUSTRATIONS]
+    given = [name for name in _SLURM_FLAGS if getattr(arguments, name)]
+    if given and arguments.executor != "slurm":
+        raise InputError(f"--{given[0]} goes with --executor slurm.")
+    precision = {"precision": arguments.precision} if arguments.precision else {}
+    return Request(
+        tables=[each for name in arguments.table for each in (every if name.lower() == "all" else [name])],
+        protocol=arguments.protocol,
+        methods=arguments.method,
+        datasets=arguments.dataset,
+        buffers=arguments.buffer,
+        seeds=arguments.seeds,
+        overrides=dict(arguments.set) | precision,
+        smoke=arguments.smoke,
+    )
