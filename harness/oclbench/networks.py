@@ -1,7 +1,9 @@
 """The papers' networks, each a body and one linear head over all classes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +54,16 @@ class Network(nn.Module):
         finally:
             for layer in tracking:
                 layer.track_running_stats = True
+
+
+class Architecture(ABC):
+    """A plug-in's network, chosen with `network=NAME`."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def body(self, settings: Settings, image_size: int) -> nn.Module:
+        """From images to one row of features each. The core adds the head."""
 
 
 class Standardise(nn.Module):
@@ -140,9 +152,21 @@ def _tiny(settings: Settings, side: int) -> tuple[list[nn.Module], int]:
 _BODIES = {"resnet18": _resnet18, "reduced-resnet18": _resnet18, "conv3": _conv3, "tiny": _tiny}
 
 
-def build_network(settings: Settings, size: int, classes: int) -> Network:
+def _own_body(architecture: Architecture, settings: Settings, size: int) -> tuple[list[nn.Module], int]:
+    body = architecture.body(settings, size)
+    with torch.no_grad():
+        features = body.eval()(torch.zeros(2, 3, size, size).contiguous(memory_format=torch.channels_last))
+    if features.dim() != 2:
+        raise ValueError(f"the body must give a row of features for each image, not the shape {tuple(features.shape)}")
+    return [body.train()], features.shape[1]
+
+
+def build_network(settings: Settings, size: int, classes: int, own: type[Architecture] | None = None) -> Network:
     """A freshly initialised network on the CPU, drawn from torch's current generator."""
-    layers, features = _BODIES[settings.network](settings, last_map_size(settings, size))
+    if own:
+        layers, features = _own_body(own(), settings, size)
+    else:
+        layers, features = _BODIES[settings.network](settings, last_map_size(settings, size))
     if not settings.standardise_first and (settings.mean, settings.std) != ((0, 0, 0), (1, 1, 1)):
         layers.insert(0, Standardise(settings))
     network = Network(nn.Sequential(*layers), nn.Linear(features, classes), bf16=settings.precision == "bf16")

@@ -9,7 +9,7 @@ from oclbench_methods.meta_learning import adapted, augmented
 
 
 class CBAOptions(Options):
-    adaptor_lr: float = option(1e-3, "the rate of the adaptor's Adam", gt=0)
+    adaptor_lr: float = option(1e-3, "the rate of the adaptor's Adam", gt=0, tune=(1e-4, 0.1))
     adaptor_every: int = option(5, "steps between updates of the adaptor", ge=1)
     adaptor_width: int = option(256, "the adaptor's hidden units", ge=1)
 

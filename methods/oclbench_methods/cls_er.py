@@ -12,9 +12,11 @@ from oclbench_methods.distillation import move_towards
 
 
 class CLSEROptions(Options):
-    consistency_weight: float = option(0.15, "the weight of matching the averaged networks' logits", ge=0)
-    plastic_chance: float = option(0.9, "the chance that a step updates the plastic network", ge=0, le=1)
-    stable_chance: float = option(0.8, "the chance that a step updates the stable network", ge=0, le=1)
+    consistency_weight: float = option(
+        0.15, "the weight of matching the averaged networks' logits", ge=0, tune=(0.015, 1.5)
+    )
+    plastic_chance: float = option(0.9, "the chance that a step updates the plastic network", ge=0, le=1, tune=(0.3, 1))
+    stable_chance: float = option(0.8, "the chance that a step updates the stable network", ge=0, le=1, tune=(0.05, 1))
     decay: float = option(0.99, "the largest share of itself that an averaged network keeps in an update", ge=0, lt=1)
     predict_with: Literal["working", "stable", "plastic"] = option("working", "the network that is tested")
 

@@ -7,7 +7,7 @@ from oclbench import Batch, Method, Options, option
 
 
 class DEROptions(Options):
-    alpha: float = option(0.3, "α, the weight of matching stored logits", ge=0)
+    alpha: float = option(0.3, "α, the weight of matching stored logits", ge=0, tune=(0.03, 3))
 
 
 class DER(Method):

@@ -7,8 +7,8 @@ from oclbench_methods.der import DER, DEROptions
 
 
 class DERppOptions(DEROptions):
-    alpha: float = option(0.2, "α, the weight of matching stored logits", ge=0)
-    beta: float = option(0.5, "β, the weight of cross-entropy on replayed labels", ge=0)
+    alpha: float = option(0.2, "α, the weight of matching stored logits", ge=0, tune=(0.03, 3))
+    beta: float = option(0.5, "β, the weight of cross-entropy on replayed labels", ge=0, tune=(0.1, 3))
 
 
 class DERpp(DER):

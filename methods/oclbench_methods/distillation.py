@@ -11,9 +11,11 @@ from oclbench import Batch, Network, Options, option
 
 
 class DistillationOptions(Options):
-    kd_weight: float = option(5.5, "weight of distillation: λ in ER-MKD, β in FairOCL", ge=0)
-    temperature: float = option(4.0, "τ of distillation", gt=0)
-    ema_rate: float = option(0.01, "γ, the student's share in each update of the teacher", gt=0, lt=1)
+    kd_weight: float = option(5.5, "weight of distillation: λ in ER-MKD, β in FairOCL", ge=0, tune=(0.5, 20))
+    temperature: float = option(4.0, "τ of distillation", gt=0, tune=(1, 8))
+    ema_rate: float = option(
+        0.01, "γ, the student's share in each update of the teacher", gt=0, lt=1, tune=(0.003, 0.3)
+    )
     teacher_start: Literal["copy", "near-zero"] = option(
         "copy", "`near-zero` starts the teacher at γ/(1−γ) times the student, as ER-MKD's code does"
     )

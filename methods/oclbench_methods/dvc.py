@@ -10,7 +10,9 @@ from oclbench import Batch, Method, Network, Options, option
 
 
 class DVCOptions(Options):
-    consistency_weight: float = option(2.0, "λ, the weight of the views' distance from their joint prediction", ge=0)
+    consistency_weight: float = option(
+        2.0, "λ, the weight of the views' distance from their joint prediction", ge=0, tune=(0.4, 10)
+    )
     candidates: int = option(50, "samples drawn from the buffer, of which a replay batch is chosen", ge=1)
 
 

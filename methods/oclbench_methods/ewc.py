@@ -8,7 +8,7 @@ from oclbench_methods.gradients import FlatGradients
 
 
 class EWCOptions(Options):
-    penalty: float = option(10.0, "λ, the weight of the penalty", ge=0)
+    penalty: float = option(10.0, "λ, the weight of the penalty", ge=0, tune=(0.1, 1000))
     fisher_decay: float = option(1.0, "γ, the share of earlier tasks' Fisher information that is kept", ge=0, le=1)
 
 

@@ -7,20 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oclbench import Batch, Method, Need, Network, option
+from oclbench import Batch, Method, Need, Network, SetupError, option
 from oclbench_methods.distillation import DistillationOptions, Teacher
 from oclbench_methods.gradients import FlatGradients
+from oclbench_methods.grouped import grouped_gram, unknown_layer, watched
 from oclbench_methods.weights import alpha_fair_weights
 
 
 class FairOCLOptions(DistillationOptions):
-    temperature: float = option(3.0, "τ of distillation", gt=0)
-    ema_rate: float = option(0.1, "γ, the student's share in each update of the teacher", gt=0, lt=1)
-    alpha: float = option(0.5, "α of fairness: 0 weighs tasks equally, large values tend to max-min", ge=0)
+    temperature: float = option(3.0, "τ of distillation", gt=0, tune=(1, 8))
+    ema_rate: float = option(0.1, "γ, the student's share in each update of the teacher", gt=0, lt=1, tune=(0.003, 0.3))
+    alpha: float = option(
+        0.5, "α of fairness: 0 weighs tasks equally, large values tend to max-min", ge=0, tune=(0.1, 5)
+    )
     weights: Literal["normalised", "written", "all-tasks"] = option(
         "normalised", "Eq. 7's root rescaled to mean 1, as it is, or with the current task as a column"
     )
-    gradients: Literal["exact"] = option("exact", "how task gradients are found: one backward pass each")
+    gradients: Literal["exact", "grouped"] = option(
+        "exact", "the task gradients behind the weights: a backward pass each, or one pass split by task"
+    )
     fair: bool = option(True, "weigh tasks; if off, take one mean over the joined batch")
     kd: bool = option(True, "distil from the teacher, and predict with the averaged weights")
     class_coverage: bool = option(False, "put every stored class into each replay batch", neutral=True)
@@ -32,9 +37,12 @@ class FairOCL(Method):
     paper = "FairOCL: Fair Gradient Aggregation for Online Continual Learning (anonymous submission)"
     needs = frozenset({Need.TASKS})
     readings = ("weights", "gradients")
+    cheaper = {"gradients": "grouped"}
     options: FairOCLOptions
 
     def setup(self) -> None:
+        if self.options.gradients == "grouped" and (layer := unknown_layer(self.network)):
+            raise SetupError(f"gradients=grouped cannot split the gradient of {layer}. Use gradients=exact.")
         self.teacher = Teacher(self.network, self.options) if self.options.kd else None
         self.gradients = FlatGradients(self)
 
@@ -42,41 +50,68 @@ class FairOCL(Method):
         replay = self.buffer.draw(self.settings.replay_batch, cover_classes=self.options.class_coverage)
         joined = replay + batch
         augmented = self.augment(joined.images)
-        if self.teacher:
-            losses = self.teacher.losses(joined, augmented)
-        else:
-            losses = F.cross_entropy(self.network(augmented), joined.labels, reduction="none")
-
-        if self.options.fair:
-            self._descend_fairly(losses, joined.tasks)
-        else:
+        if not self.options.fair:
+            losses = self._losses(joined, augmented)
             self.descend(losses.mean())
+        elif self.options.gradients == "grouped" and self._needs_gram:
+            losses = self._grouped_step(joined, augmented)
+        else:
+            losses = self._exact_step(joined, augmented)
         if self.teacher:
             self.teacher.update()
         self.buffer.add(batch)
         return losses.mean()
 
-    def _descend_fairly(self, losses: Tensor, sample_tasks: np.ndarray) -> None:
-        tasks = np.unique(sample_tasks)  # those present; the current one is last
-        members = tasks[:, None] == sample_tasks
-        task_losses = self.upload(members / members.sum(axis=1, keepdims=True)) @ losses
-        if len(tasks) == 1 or self.options.alpha == 0:  # unit weights need no separate gradients
+    @property
+    def _needs_gram(self) -> bool:
+        return self.task > 0 and self.options.alpha > 0
+
+    def _losses(self, joined: Batch, augmented: Tensor) -> Tensor:
+        if self.teacher:
+            return self.teacher.losses(joined, augmented)
+        return F.cross_entropy(self.network(augmented), joined.labels, reduction="none")
+
+    def _by_task(self, losses: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Each task's mean loss, and whether it has a sample here. A mask keeps the shapes fixed within a task."""
+        members = self.task_classes[: self.task + 1].index_select(1, labels).to(losses.dtype)
+        counts = members.sum(1)
+        return members @ losses / counts.clamp_min(1), counts > 0
+
+    def _exact_step(self, joined: Batch, augmented: Tensor) -> Tensor:
+        losses = self._losses(joined, augmented)
+        task_losses, present = self._by_task(losses, joined.labels)
+        if self._needs_gram:
+            gradients = self.gradients.of_each(task_losses.unbind())
+            weights = self._weights(gradients @ gradients.T, present)
+            self.gradients.descend(weights @ gradients)
+        else:
             weights = torch.ones_like(task_losses)
             self.descend(task_losses.sum())
-        else:
-            gradients = self.gradients.of_each(task_losses.unbind())
-            weights = self._weights(gradients @ gradients.T)
-            self.gradients.descend(weights @ gradients)
-        self.trace("task_weights", weights, at=tasks)
+        self.trace("task_weights", weights, where=present)
+        return losses
 
-    def _weights(self, gram: Tensor) -> Tensor:
-        """A weight for each task present. The current task's, the last, is 1."""
+    def _grouped_step(self, joined: Batch, augmented: Tensor) -> Tensor:
+        """One backward pass for the weights, and one for the exact gradient of the weighted loss."""
+        order = np.argsort(joined.tasks, kind="stable")
+        joined, augmented = joined[order], augmented[self.upload(order)]
+        with watched(self.network) as calls:
+            losses = self._losses(joined, augmented)
+        task_losses, present = self._by_task(losses, joined.labels)
+        sizes = np.bincount(joined.tasks, minlength=self.task + 1).tolist()
+        weights = self._weights(grouped_gram(self.network, calls, task_losses.sum(), sizes), present)
+        self.descend(weights @ task_losses)
+        self.trace("task_weights", weights, where=present)
+        return losses
+
+    def _weights(self, gram: Tensor, present: Tensor) -> Tensor:
+        """The current task's weight, the last, is 1. An absent task's is 0."""
+        gram = gram + torch.diag(~present)  # it is orthogonal to the rest, so their root stays as it is
         if self.options.weights == "all-tasks":
-            weights = alpha_fair_weights(gram, self.options.alpha)
+            weights = alpha_fair_weights(gram, self.options.alpha) * present
             return weights / weights[-1]
-        past = alpha_fair_weights(gram[:-1, :-1], self.options.alpha)
+        past = alpha_fair_weights(gram[:-1, :-1], self.options.alpha) * present[:-1]
         if self.options.weights == "normalised":
-            past = past / past.mean()
+            past = torch.where(present[:-1], past * present[:-1].sum() / past.sum(), 0)
         return F.pad(past, (0, 1), value=1)
 
     def predictor(self) -> Network:

@@ -9,7 +9,7 @@ from oclbench_methods.weights import gem_weights
 
 
 class GEMOptions(Options):
-    margin: float = option(0.5, "the least weight of each past task when there is a conflict", ge=0)
+    margin: float = option(0.5, "the least weight of each past task when there is a conflict", ge=0, tune=(0, 1))
     per_task: int = option(32, "samples kept for each task; never more than the buffer size over the tasks", ge=1)
 
 

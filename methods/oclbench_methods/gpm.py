@@ -8,7 +8,9 @@ from oclbench_methods.layer_inputs import Layer, input_moments
 
 
 class GPMOptions(Options):
-    energy: float = option(0.97, "ε, the share of the first task's input energy that is protected", gt=0, le=1)
+    energy: float = option(
+        0.97, "ε, the share of the first task's input energy that is protected", gt=0, le=1, tune=(0.8, 0.99)
+    )
     energy_step: float = option(0.003, "what each later task adds to ε", ge=0, le=1)
     samples: int = option(125, "samples of each task from which its inputs are taken", ge=1)
 

@@ -10,8 +10,10 @@ from oclbench_methods.meta_learning import Weights, adapted, augmented, logits_a
 
 
 class LaMAMLOptions(Options):
-    initial_rate: float = option(0.1, "α₀, every weight's rate at the start; the setting `lr` is not used", gt=0)
-    rate_lr: float = option(0.25, "the learning rate of the rates", ge=0)
+    initial_rate: float = option(
+        0.1, "α₀, every weight's rate at the start; the setting `lr` is not used", gt=0, tune=(0.01, 0.5)
+    )
+    rate_lr: float = option(0.25, "the learning rate of the rates", ge=0, tune=(0.01, 1))
     clip: float = option(1.0, "the bound on each inner gradient's entries, and on each outer gradient's norm", gt=0)
     chunk_size: int = option(8, "stream images in an inner step", ge=1)
 

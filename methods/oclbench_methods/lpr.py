@@ -12,7 +12,7 @@ _IMAGES_PER_PASS = 100
 
 
 class LPROptions(EROptions):
-    omega: float = option(4.0, "ω₀, the strength of the preconditioner", ge=0)
+    omega: float = option(4.0, "ω₀, the strength of the preconditioner", ge=0, tune=(0.04, 100))
     patch_exponent: float = option(2.0, "β: a layer with P patches an image has the strength ω₀/P^β", ge=0)
     refresh_every: int = option(10, "steps between passes over the buffer", ge=1)
 

@@ -10,7 +10,7 @@ from oclbench import Batch, Method, Options, option
 
 
 class PCROptions(Options):
-    cosine_temperature: float = option(0.09, "τ, which divides the cosines", gt=0)
+    cosine_temperature: float = option(0.09, "τ, which divides the cosines", gt=0, tune=(0.03, 0.5))
 
 
 class PCR(Method):

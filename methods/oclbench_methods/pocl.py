@@ -16,6 +16,7 @@ from oclbench import Batch, Method, Need, Options, option
 from oclbench_methods.gradients import FlatGradients
 from oclbench_methods.losses import cross_entropy_among
 from oclbench_methods.meta_learning import adapted, augmented, logits_at, move_statistics
+from oclbench_methods.second_order import FastSecondOrder
 from oclbench_methods.weights import min_norm_weights
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -29,7 +30,7 @@ _COMPARED_COORDINATES = 3210
 
 class POCLOptions(Options):
     reading: Literal["paper", "released"] = option("paper", "the paper's algorithm, or the authors' code")
-    inner_lr: float = option(0.03, "α, the rate of each task's inner step", gt=0)
+    inner_lr: float = option(0.03, "α, the rate of each task's inner step", gt=0, tune=(0.003, 0.3))
     hd: bool = option(True, "use hyper-gradients; if off, each task's ordinary gradient")
     pareto: bool = option(True, "find λ by Frank-Wolfe; if off, λ is uniform")
 
@@ -44,6 +45,7 @@ class POCL(Method):
 
     def setup(self) -> None:
         self.gradients = FlatGradients(self)
+        self._has_statistics = any(name.endswith("running_mean") for name, _ in self.network.named_buffers())
         if self.options.reading == "released":
             self.sums = self.gradients.zeros(self.settings.tasks)
             self.past_weights = self.sums.new_zeros(self.settings.tasks)
@@ -76,7 +78,8 @@ class POCL(Method):
         weights = gradients.new_full((len(past),), 1 / max(len(past), 1))
         if self.options.pareto and len(past) > 1:
             weights = min_norm_weights(gradients[:-1] @ gradients[:-1].T)
-        move_statistics(self.network, replay)
+        if self._has_statistics:
+            move_statistics(self.network, replay)
         self._descend(gradients, weights, np.append(past, self.task))
         return loss
 
@@ -95,7 +98,7 @@ class POCL(Method):
         weights = self.past_weights[: self.task]
         if self.options.pareto and self.task > 1:
             weights.copy_(_nudged(weights, torch.stack([self._tail(row) for row in self.sums[: self.task]])))
-        if 0 in replay.tasks:
+        if 0 in replay.tasks and self._has_statistics:
             move_statistics(self.network, query)
         self._descend(self.sums[: self.task + 1], weights, np.arange(self.task + 1))
         return loss
@@ -103,9 +106,10 @@ class POCL(Method):
     def _loss(self, support: Batch, query: Batch, inner: Loss, outer: Loss, clip: float | None) -> Tensor:
         """The loss whose gradient stands for a task: on the query, after a step on the task's support."""
         weights = dict(self.network.named_parameters())
-        logits = logits_at(self.network, weights, support.images)
         if not self.options.hd:
-            return F.cross_entropy(logits, support.labels)
+            return F.cross_entropy(logits_at(self.network, weights, support.images), support.labels)
+        with FastSecondOrder():
+            logits = logits_at(self.network, weights, support.images)
         stepped = adapted(weights, inner(logits, support.labels), self.options.inner_lr, clip)
         return outer(logits_at(self.network, stepped, query.images), query.labels)
 

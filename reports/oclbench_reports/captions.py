@@ -1,6 +1,6 @@
 """What a caption must say for a table to be read rightly."""
 
-from oclbench_reports.entries import NOT_APPLICABLE, NOT_RUN, TROUBLE, Entries, Entry
+from oclbench_reports.entries import NOT_APPLICABLE, NOT_RUN, PUBLISHED, STALE, TROUBLE, Entries, Entry
 from oclbench_reports.gather import Gathered
 
 SPREADS = {"std": "the sample standard deviation", "ci95": "half of Student's 95% confidence interval"}
@@ -12,7 +12,7 @@ def notes(gathered: Gathered, entries: Entries, shown: list[Entry]) -> list[str]
     if any(entry.is_best for entry in shown):
         found.append("Bold is the best mean.")
     for sign, meaning in ((NOT_RUN, "have no result"), (NOT_APPLICABLE, "do not apply")):
-        if any(not entry.summary and entry.text == sign for entry in shown):
+        if any(not entry.shown and entry.text == sign for entry in shown):
             found.append(f"Cells marked {sign} {meaning}.")
     filled = {place: cell for place, cell in gathered.cells.items() if cell.done}
     readings = dict.fromkeys(
@@ -30,7 +30,22 @@ def notes(gathered: Gathered, entries: Entries, shown: list[Entry]) -> list[str]
         found.append(f"Times are of runs alone on {device} (CPU threads: {threads}), without evaluation.")
     elif gathered.table.is_timed and filled:
         found.append("No run had its device to itself, so none is timed; run this table with --rerun.")
-    return found + _trouble_notes(gathered)
+    return found + _origin_notes(gathered, shown) + _trouble_notes(gathered)
+
+
+def _origin_notes(gathered: Gathered, shown: list[Entry]) -> list[str]:
+    found, added = [], gathered.manifest.added
+    if any(entry.quoted for entry in shown):
+        found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
+    if added:
+        found.append("Baselines with no mark were reproduced here.")
+    if tunings := dict.fromkeys(cell.tuning for cell in gathered.cells.values() if cell.tuning and cell.done):
+        found.append(f"Tuned rows were tuned on held-out training data ({'; '.join(tunings)}); the others were not.")
+    if "imported" in added:
+        found.append("Imported rows come from other code, whose protocol was not checked.")
+    if any(entry.is_stale for entry in shown):
+        found.append(f"Cells marked {STALE} are stale: their plug-in has changed since they ran.")
+    return found
 
 
 def _seed_note(gathered: Gathered, entries: Entries) -> str:

@@ -23,6 +23,7 @@ class Comparison:
     difference: float | None = None
     interval: Interval | None = None
     note: str = ""
+    may_stand_in: bool = False  # we have no number, and the published one is for this very cell
 
     @property
     def is_made(self) -> bool:
@@ -35,9 +36,11 @@ def compare(gathered: Gathered, tables: Mapping[str, Gathered], margin: float) -
         return {}
     plain = tables.get(gathered.table_id)
     comparisons = {}
-    for place in gathered.table.places:
+    for place in gathered.manifest.base.places:
         cell = gathered.cell(place)
-        is_varied = bool(gathered.manifest.overrides) and (plain is None or plain.cell(place).setup != cell.setup)
+        method = gathered.table.rows[place.row].method
+        is_reached = any(key.rpartition(".")[0] in ("", method) for key in gathered.manifest.overrides)
+        is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in gathered.table.metrics:
             if published := published_for(gathered.table, place, name):
                 comparisons[place, name] = _compare(cell, published, margin, is_varied=is_varied)
@@ -49,7 +52,9 @@ def _compare(cell: CellRuns, published: Published, margin: float, *, is_varied: 
     values = list(cell.by_seed(of).values())
     notes = [f"{len(seeds)} {reason}" for reason, seeds in cell.troubles().items()]
     if not values:
-        return Comparison(published, "not run", values, note="; ".join(notes))
+        return Comparison(
+            published, "not run", values, note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing
+        )
     data = cell.done[0].data
     is_other_data = data.name == "imagenet100" and (
         "own" in data.note or data.train_images < _FEWEST_IMAGENET100_IMAGES

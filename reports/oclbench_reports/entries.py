@@ -8,9 +8,11 @@ from oclbench.base.metrics import Metric, metric
 from oclbench.base.records import Record
 from oclbench.base.statistics import Summary, summarise
 from oclbench.base.tables import Place, Table
+from oclbench_reports.comparison import Comparisons
 from oclbench_reports.gather import CellRuns, Gathered
 
 NOT_RUN, NOT_APPLICABLE, TROUBLE = "–", "n/a", "†"
+PUBLISHED, STALE = "p", "s"
 
 Hardware = tuple[str, int]
 
@@ -24,10 +26,22 @@ class Entry:
     shows_count: bool = False  # it is not the n that the caption states
     has_trouble: bool = False
     is_best: bool = False
+    is_stale: bool = False
+    quoted: Summary | None = None  # a published number, shown where we have none
+
+    @property
+    def shown(self) -> Summary | None:
+        return self.summary or self.quoted
 
     @property
     def marks(self) -> str:
-        return (f"({self.count})" if self.shows_count else "") + (TROUBLE if self.has_trouble else "")
+        marks = {
+            f"({self.count})": self.shows_count,
+            TROUBLE: self.has_trouble,
+            STALE: self.is_stale,
+            PUBLISHED: self.quoted,
+        }
+        return "".join(mark for mark, applies in marks.items() if applies)
 
 
 @dataclass(frozen=True)
@@ -37,13 +51,17 @@ class Entries:
     hardware: Hardware | None  # that of the timed runs
 
 
-def make_entries(gathered: Gathered) -> Entries:
+def make_entries(gathered: Gathered, comparisons: Comparisons) -> Entries:
     table, hardware = gathered.table, _timing_hardware(gathered)
     by_cell = {
         (place, name): _entry(gathered.cell(place), metric(name), table, hardware)
         for place in table.places
         for name in table.metrics
     }
+    if gathered.manifest.added and not table.show_published:  # a row of the user's needs something beside it
+        for key, comparison in comparisons.items():
+            if comparison.may_stand_in:
+                by_cell[key].quoted = Summary(comparison.published.mean, comparison.published.spread)
     counts = Counter(entry.count for entry in by_cell.values() if entry.count)
     seeds = max(table.seeds, *(count for count, _ in counts.most_common(1))) if counts else table.seeds
     for entry in by_cell.values():
@@ -63,12 +81,12 @@ def _entry(cell: CellRuns, of: Metric, table: Table, hardware: Hardware | None) 
     values = [value for value in map(of.of, records) if value is not None]
     summary = summarise(values, table.spread) if values else None
     text = NOT_APPLICABLE if records else NOT_RUN
-    return Entry(summary, text, of.decimals, len(values), has_trouble=bool(cell.troubles()))
+    return Entry(summary, text, of.decimals, len(values), has_trouble=bool(cell.troubles()), is_stale=cell.is_stale)
 
 
 def _mark_best(column: list[Entry], of: Metric) -> None:
     """Ties are judged as printed. A lone number is not a winner."""
-    printed = [(round(entry.summary.mean, of.decimals), entry) for entry in column if entry.summary]
+    printed = [(round(entry.shown.mean, of.decimals), entry) for entry in column if entry.shown and not entry.is_stale]
     if len(printed) > 1:
         best = (max if of.higher_is_better else min)(mean for mean, _ in printed)
         for mean, entry in printed:
@@ -77,7 +95,9 @@ def _mark_best(column: list[Entry], of: Metric) -> None:
 
 def _alone_on(record: Record) -> Hardware | None:
     execution = record.execution
-    return (execution.device, execution.threads) if execution and not execution.neighbours else None
+    if execution is None or execution.neighbours:
+        return None
+    return execution.device + ("" if execution.graphed_steps is None else " with CUDA graphs"), execution.threads
 
 
 def _timing_hardware(gathered: Gathered) -> Hardware | None:

@@ -2,19 +2,22 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from oclbench.base.errors import InputError
 from oclbench.base.illustrations import Illustration, load_illustrations
-from oclbench.base.manifests import Manifest, load_manifests
+from oclbench.base.manifests import Manifest, load_manifests, with_imported
 from oclbench.base.metrics import Metric
+from oclbench.base.plugin_archive import stale_ids
 from oclbench.base.records import Record, load_records
 from oclbench.base.settings import as_typed
 from oclbench.base.tables import Place, Scenario, Table, table_id
 from oclbench_reports.unlisted import manifests_for
+
+_ROW_MARKS = {"own": "ours", "tuned": "tuned", "imported": "imported"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class CellRuns:
     missing_seeds: list[int] = field(default_factory=list)  # asked for, but with no record
     reading: str = ""
     command: str = ""
+    tuning: str = ""
+    is_stale: bool = False  # its plug-in has changed since
 
     @property
     def done(self) -> list[Record]:
@@ -104,19 +109,34 @@ def read_results(folder: Path) -> Results:
     setups = defaultdict(list)
     for record in sorted(records.values(), key=lambda record: (record.method, record.setup, record.seed)):
         setups[record.setup].append(record)
-    placed = {cell.setup for manifest in listed.values() for cell in manifest.cells}
-    unlisted = manifests_for(runs[0] for setup, runs in setups.items() if setup not in placed)
-    tables = {manifest.name: gather(manifest, setups) for manifest in (*listed.values(), *unlisted)}
+    for record in _unplaced(setups, listed):
+        if record.imported:
+            listed = {name: with_imported(manifest, record) or manifest for name, manifest in listed.items()}
+    unlisted, stale = manifests_for(_unplaced(setups, listed)), stale_ids(records.values(), folder)
+    tables = {manifest.name: gather(manifest, setups, stale) for manifest in (*listed.values(), *unlisted)}
     return Results(tables, illustrations, problems + manifest_problems + illustration_problems)
 
 
-def gather(manifest: Manifest, setups: Mapping[str, list[Record]]) -> Gathered:
+def _unplaced(setups: Mapping[str, list[Record]], manifests: Mapping[str, Manifest]) -> list[Record]:
+    """One record of each setup that is in no table. Tuning's trials are not results."""
+    placed = {cell.setup for manifest in manifests.values() for cell in manifest.cells}
+    return [runs[0] for setup, runs in setups.items() if setup not in placed and not runs[0].settings.get("validation")]
+
+
+def gather(manifest: Manifest, setups: Mapping[str, list[Record]], stale: Collection[str] = ()) -> Gathered:
     cells = {}
     for cell in manifest.cells:
         records = setups.get(cell.setup, [])
         missing = sorted(cell.runs.keys() - {record.seed for record in records})
-        cells[cell.place] = CellRuns(cell.setup, records, missing, cell.reading, cell.command)
-    return Gathered(manifest, cells)
+        is_stale = any(record.id in stale for record in records)
+        cells[cell.place] = CellRuns(cell.setup, records, missing, cell.reading, cell.command, cell.tuning, is_stale)
+    rows = [
+        row.model_copy(update={"label": [f"{row.label[0]} ({_ROW_MARKS[kind]})", *row.label[1:]]})
+        if (kind := manifest.kind_of(number))
+        else row
+        for number, row in enumerate(manifest.table.rows)
+    ]
+    return Gathered(manifest.model_copy(update={"table": manifest.table.model_copy(update={"rows": rows})}), cells)
 
 
 class _Named(Protocol):

@@ -58,7 +58,7 @@ class Sheet:
 
 
 def make_sheet(gathered: Gathered, comparisons: Comparisons) -> Sheet:
-    table, entries = gathered.table, make_entries(gathered)
+    table, entries = gathered.table, make_entries(gathered, comparisons)
     beside = ["", _PUBLISHED, _VERDICT] if table.show_published and comparisons else [""]
     kinds = [(name, part) for name in table.metrics for part in beside]
     kind_headings = [_heading(name, part) for name, part in kinds]
@@ -90,7 +90,7 @@ def make_sheet(gathered: Gathered, comparisons: Comparisons) -> Sheet:
 
     title = f"{table.title} ({shared})." if shared else f"{table.title}."
     remarks = notes(gathered, entries, [entry for line in lines for _, entry in line.cells])
-    if len(beside) > 1:
+    if len(beside) > 1 or any(entry.quoted for entry in entries.by_cell.values()):
         remarks.append("Published values are as printed: ± is a deviation in FairOCL, and a 95% interval in POCL.")
     caption = " ".join(filter(None, [*gathered.marks, title, table.caption, *remarks]))
 

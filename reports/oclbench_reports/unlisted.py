@@ -39,11 +39,18 @@ def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
 
 def _command(record: Record) -> str:
     """With every setting given, the protocol does not matter."""
-    return command_for("demo", record.method, record.dataset, record.buffer, record.settings | record.options)
+    values = record.settings | record.options
+    return (
+        ""
+        if record.imported
+        else command_for("demo", record.method, record.dataset, record.buffer, values, record.plugins)
+    )
 
 
 def _label(record: Record, records: list[Record]) -> str:
-    rivals = [_facts(other) for other in records if other.method == record.method]
+    if record.imported:
+        return f"{record.label} (imported, {record.tasks} tasks)"
+    rivals = [_facts(other) for other in records if other.method == record.method and not other.imported]
     distinct = [
         f"{key} = {as_typed(value)}"
         for key, value in _facts(record).items()
@@ -54,4 +61,4 @@ def _label(record: Record, records: list[Record]) -> str:
 
 def _facts(record: Record) -> dict[str, Any]:
     revisions = {f"{part} revision": number for part, number in record.revisions.items()}
-    return record.settings | record.options | revisions | {"data": record.data.fingerprint}
+    return record.settings | record.options | revisions | record.plugins | {"data": record.data.fingerprint}

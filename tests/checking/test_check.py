@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 
+from oclbench import Method
+from oclbench.base.plugins import read_plugin
 from oclbench.checking import fair_play, learning, read_backs, repeatability
 from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
-from oclbench.training.plugins import load_plugin
-from oclbench.training.registry import find_method
+from oclbench.training.registry import find_method, parts_of
 
-BROKEN = load_plugin(Path(__file__).with_name("broken_methods.py"))
+BROKEN = parts_of(read_plugin(Path(__file__).with_name("broken_methods.py")), Method)
 CAUGHT_BY = {
     "never-steps": (learning.learns, "75% is needed"),
     "stops-learning": (learning.learns, "75% is needed"),

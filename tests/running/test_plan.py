@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
 
 from fakes import pretend_prepared
 from oclbench import Options, option
@@ -57,7 +58,8 @@ def test_every_built_in_table_resolves(smoke):
 
 def test_tables_share_their_runs():
     first = {run.id for run in plan_of("1").runs}
-    assert {run.id for run in plan_of("2", "3", "5").runs} == first
+    assert {run.id for run in plan_of("2", "3").runs} == first
+    assert len({run.id for run in plan_of("5").runs} - first) == 5  # FairOCL, grouped
     assert len(first & {run.id for run in plan_of("6").runs}) == 15
     assert [manifest.table_id for manifest in plan_of("1").manifests][:6] == list("123456")
 
@@ -116,7 +118,7 @@ def test_a_neutral_option_added_later_keeps_old_ids():
 def test_a_cells_command_gives_that_very_setup(request_):
     for cell in plan_of("matched", **request_).manifests[0].cells:
         arguments = build_parser().parse_args(shlex.split(cell.command)[1:])
-        (entry,) = make_plan(request_from(arguments), STORE).entries
+        (entry,) = make_plan(request_from(arguments, []), STORE).entries
         assert entry.setup.id == cell.setup
 
 
@@ -135,7 +137,7 @@ def test_seed_lists():
 
 def test_gpus_are_handed_out_as_the_strings_they_are(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, GPU-abc,MIG-def")
-    monkeypatch.setattr(slots.torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
 
     def entries(device, jobs):
         return [

@@ -9,6 +9,10 @@ class InputError(Exception):
     """Something the user can fix. The message names the cause and the fix, and gets no traceback."""
 
 
+class SetupError(InputError):
+    """Raised in a method's `setup`: it cannot work with this network. The message names the cause and the fix."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the command to stop."""
 

@@ -8,16 +8,18 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from oclbench.base.files import digest, write_json
-from oclbench.base.records import read_all
+from oclbench.base.records import Record, read_all
 from oclbench.base.settings import as_typed
-from oclbench.base.tables import Place, Scenario, Table, natural_key
+from oclbench.base.tables import Place, Row, Scenario, Table, natural_key
 
 MANIFEST_FORMAT = 1
+
+Kind = Literal["own", "tuned", "imported"]
 
 
 class Cell(BaseModel):
@@ -27,7 +29,9 @@ class Cell(BaseModel):
     label: str = ""  # of its column
     setup: str
     runs: dict[int, str] = {}  # seed to run id, for the runs that were asked for
+    tasks: int | None = None
     reading: str = ""
+    tuning: str = ""
     command: str = ""  # repeats the cell, given --seeds
 
     @property
@@ -42,6 +46,7 @@ class Manifest(BaseModel):
     smoke: bool = False
     overrides: dict[str, Any] = {}
     table: Table
+    added: list[Kind] = []  # what each of the last rows is, where they are not the table's own
     dataset_titles: dict[str, str] = {}
     cells: list[Cell]
 
@@ -51,23 +56,52 @@ class Manifest(BaseModel):
         variation = f"-set-{digest(self.overrides)[:6]}" if self.overrides else ""
         return f"{self.table_id}{'-smoke' if self.smoke else ''}{variation}"
 
+    @property
+    def base(self) -> Table:
+        """The table without the rows that were added to it."""
+        return self.table.model_copy(update={"rows": self.table.rows[: len(self.table.rows) - len(self.added)]})
+
+    def kind_of(self, row: int) -> Kind | None:
+        position = row - len(self.table.rows) + len(self.added)
+        return self.added[position] if position >= 0 else None
+
     def content(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"created"})
 
 
 def merge(manifests: Iterable[Manifest]) -> Manifest:
-    """One table from its manifests: the newest lays it out, and each adds the seeds it asked for."""
+    """One table from its manifests: the newest lays it out, and each adds the seeds and rows it asked for."""
     *older, newest = sorted(manifests, key=lambda manifest: (manifest.created, digest(manifest.content())))
     cells: dict[Place, Cell] = {}
     asked: dict[str, dict[int, str]] = defaultdict(dict)
+    base, added = newest.base, dict[tuple[Kind, str, str], Row]()
     for manifest in (*older, newest):
+        # An older manifest may know a dataset that the newest one's machine had not prepared.
+        is_current = manifest.base == base
         for cell in manifest.cells:
             asked[cell.setup] |= cell.runs
-            # An older manifest may know a dataset that the newest one's machine had not prepared.
-            if manifest.table == newest.table:
+            if is_current and (kind := manifest.kind_of(cell.row)):
+                row = manifest.table.rows[cell.row]
+                added[key := (kind, row.method, repr(row.set))] = row
+                cell = cell.model_copy(update={"row": len(base.rows) + list(added).index(key)})
+            if is_current:
                 cells[cell.place] = cell
     merged = [cell.model_copy(update={"runs": asked[cell.setup]}) for _, cell in sorted(cells.items())]
-    return newest.model_copy(update={"cells": merged})
+    table = base.with_rows(list(added.values()))
+    return newest.model_copy(update={"cells": merged, "table": table, "added": [kind for kind, *_ in added]})
+
+
+def with_imported(manifest: Manifest, record: Record) -> Manifest | None:
+    """With a row for an imported record, if the table has a column of its dataset, buffer size and task count."""
+    tasks = {cell.place.scenario: cell.tasks for cell in manifest.cells if cell.tasks}
+    cells = [
+        Cell(row=len(manifest.table.rows), **scenario._asdict(), setup=record.setup)
+        for scenario in manifest.table.scenarios
+        if scenario[:2] == (record.dataset, record.buffer) and tasks.get(scenario, record.tasks) == record.tasks
+    ]
+    table = manifest.table.with_rows([manifest.table.row_for(record.method, record.label)])
+    longer = {"table": table, "added": [*manifest.added, "imported"], "cells": [*manifest.cells, *cells[:1]]}
+    return merge([manifest.model_copy(update=longer)]) if cells else None
 
 
 def load_manifests(results: Path) -> tuple[dict[str, Manifest], list[str]]:
@@ -89,8 +123,11 @@ def save_manifests(manifests: Iterable[Manifest], results: Path) -> None:
             write_json(path, manifest.model_dump(mode="json"))
 
 
-def command_for(protocol: str, method: str, dataset: str, buffer: int, values: Mapping[str, Any]) -> str:
+def command_for(
+    protocol: str, method: str, dataset: str, buffer: int, values: Mapping[str, Any], plugins: Iterable[str] = ()
+) -> str:
     """The `bench run` that gives one setup."""
     words = ["bench", "run", "--protocol", protocol, "--method", method, "--dataset", dataset, "--buffer", str(buffer)]
+    words += [word for name in plugins if name.lower().endswith(".py") for word in ("--plugin", name)]
     assignments = [f"{key}={as_typed(value)}" for key, value in values.items()]
     return shlex.join([*words, "--set", *assignments] if values else words)

@@ -52,6 +52,20 @@ def jain_past(matrix: Matrix) -> float | None:
     return sum(past) ** 2 / (len(past) * sum(value**2 for value in past)) if any(past) else None
 
 
+def anytime_acc(record: Record) -> float | None:
+    """Mean accuracy on the tasks begun so far, averaged over the evaluations every k steps."""
+    return fmean(fmean(each.accuracy) for each in record.anytime) if record.anytime else None
+
+
+def worst_case_acc(record: Record) -> float | None:
+    """De Lange et al.'s WC-ACC: the mean of each past task's lowest accuracy since it ended, and the last's final."""
+    if not record.anytime or not _has_every_row(record.accuracy):
+        return None
+    rows = [*record.accuracy, *(each.accuracy for each in record.anytime)]
+    lowest = [min(row[task] for row in rows if len(row) > task + 1) for task in range(record.tasks - 1)]
+    return fmean([*lowest, record.accuracy[-1][-1]])
+
+
 def drops(matrix: Matrix) -> list[float]:
     """For each past task, its best earlier accuracy less its last."""
     return [_best(matrix[:-1], task) - matrix[-1][task] for task in range(len(matrix) - 1)]
@@ -79,24 +93,25 @@ class Metric:
     decimals: int = 2
 
 
+def _cost(name: str, unit: float) -> Callable[[Record], float | None]:
+    return lambda record: None if record.imported else getattr(record.cost, name) / unit
+
+
+ANYTIME_METRICS = ["anytime_acc", "worst_case_acc"]
 _METRICS = {
     "acc": Metric("Acc", True, lambda record: acc(record.accuracy)),
     "aaa": Metric("AAA", True, lambda record: aaa(record.accuracy)),
     "forgetting": Metric("F", False, lambda record: forgetting(record.accuracy)),
     "fm": Metric("FM", True, lambda record: fm(record.accuracy)),
-    "train_seconds": Metric("Time (s)", False, lambda record: record.cost.train_seconds, is_timing=True, decimals=1),
-    "past_acc": Metric(
-        "Past tasks", True, lambda record: acc_after(record.accuracy, len(record.class_order), past_only=True)
-    ),
+    "anytime_acc": Metric("Anytime", True, anytime_acc),
+    "worst_case_acc": Metric("Worst case", True, worst_case_acc),
+    "train_seconds": Metric("Time (s)", False, _cost("train_seconds", 1), is_timing=True, decimals=1),
+    "past_acc": Metric("Past tasks", True, lambda record: acc_after(record.accuracy, record.tasks, past_only=True)),
     "worst_past_acc": Metric("Worst past task", True, lambda record: worst_past(record.accuracy)),
     "jain_past": Metric("Jain's index", True, lambda record: jain_past(record.accuracy), decimals=3),
-    "images_forward": Metric(
-        "Forward", False, lambda record: record.cost.images_forward / 1e3, "Images (1000s)", decimals=1
-    ),
-    "images_backward": Metric(
-        "Backward", False, lambda record: record.cost.images_backward / 1e3, "Images (1000s)", decimals=1
-    ),
-    "kept_megabytes": Metric("Kept (MB)", False, lambda record: record.cost.kept_bytes / 1e6),
+    "images_forward": Metric("Forward", False, _cost("images_forward", 1e3), "Images (1000s)", decimals=1),
+    "images_backward": Metric("Backward", False, _cost("images_backward", 1e3), "Images (1000s)", decimals=1),
+    "kept_megabytes": Metric("Kept (MB)", False, _cost("kept_bytes", 1e6)),
 }
 
 

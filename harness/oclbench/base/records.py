@@ -1,6 +1,7 @@
 """The record: one JSON file that says all there is to know about one run."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -37,6 +38,7 @@ class Execution(BaseModel):
     neighbours: int
     environment: dict[str, str]
     resumes: int = 0
+    graphed_steps: int | None = None  # None without --graphs
 
 
 class Trace(BaseModel):
@@ -44,6 +46,13 @@ class Trace(BaseModel):
 
     steps: list[int]
     values: list[list[float | None]]
+
+
+class Anytime(BaseModel):
+    """An evaluation between steps, on each task begun so far."""
+
+    step: int
+    accuracy: list[Percent]
 
 
 class Record(BaseModel):
@@ -55,9 +64,13 @@ class Record(BaseModel):
     buffer: int
     seed: int
     accuracy: list[list[Percent]] = []
+    anytime: list[Anytime] = []
     error: str | None = None
     setup: str
     revisions: dict[str, int]
+    plugins: dict[str, str] = {}  # the digest of each one's code, by name
+    imported: bool = False
+    label: str = ""  # of an imported method, as it was typed
     # Plain dictionaries, so that a record opens whatever becomes of the settings' classes.
     settings: dict[str, Any]
     options: dict[str, Any]
@@ -70,9 +83,14 @@ class Record(BaseModel):
     cost: Cost = Cost()
     execution: Execution | None = None
 
+    @property
+    def tasks(self) -> int:
+        """An imported matrix comes with no class order."""
+        return len(self.accuracy[-1]) if self.imported and self.accuracy else len(self.class_order)
+
     @model_validator(mode="after")
     def _check_accuracy(self) -> Self:
-        lengths, tasks = [len(row) for row in self.accuracy], len(self.class_order)
+        lengths, tasks = [len(row) for row in self.accuracy], self.tasks
         complete = tasks > 0 and lengths in (list(range(1, tasks + 1)), [tasks])
         if self.status == "done" and not complete:
             raise ValueError("its accuracy matrix does not cover its tasks")
@@ -90,28 +108,35 @@ class Record(BaseModel):
             seed=spec.seed,
             setup=setup.id,
             revisions=setup.revisions,
+            plugins={plugin.name: plugin.digest for plugin in setup.plugins},
             settings=setup.settings.model_dump(mode="json"),
             options=setup.options.model_dump(mode="json"),
             data=setup.data,
             **outcome,
         )
 
+    def path_in(self, results: Path) -> Path:
+        return _path(results, self.dataset, self.method, self.buffer, self.seed, self.id)
+
     def save(self, results: Path) -> None:
         """A run that was done again and failed leaves the earlier result in place."""
-        path = _path(results, self.dataset, self.method, self.buffer, self.seed, self.id)
-        earlier, _ = read_all(Record, [path], RECORD_FORMAT)
-        if self.status != "failed" or all(record.status == "failed" for record in earlier):
+        earlier = record_at(path := self.path_in(results))
+        if self.status != "failed" or earlier is None or earlier.status == "failed":
             write_json(path, self.model_dump(mode="json"))
 
 
 def _path(results: Path, dataset: str, method: str, buffer: int, seed: int, run_id: str) -> Path:
-    return results / dataset / method / f"m{buffer}-seed{seed}-{run_id}.json"
+    names = (dataset, method, f"m{buffer}-seed{seed}-{run_id}")
+    return results.joinpath(*(re.sub(r"[^\w+-]", "-", name) for name in names)).with_suffix(".json")
 
 
 def saved_record(spec: RunSpec, results: Path) -> Record | None:
     """The record where `save` would put it, with no search of the folder."""
     setup = spec.setup
-    path = _path(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id)
+    return record_at(_path(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id))
+
+
+def record_at(path: Path) -> Record | None:
     return next(iter(read_all(Record, [path], RECORD_FORMAT)[0]), None)
 
 
@@ -141,9 +166,14 @@ def read_all(model: type[Stored], paths: Iterable[Path], newest_format: int) -> 
     return found, problems
 
 
+def _is_wandbs(path: Path) -> bool:
+    return path.parent.name == "files" and path.parent.parent.parent.name == "wandb"
+
+
 def load_records(results: Path) -> tuple[dict[str, Record], list[str]]:
     """Every record under `results` by id, and the problems met. A failed copy yields to a finished one."""
-    found, problems = read_all(Record, results.rglob("*.json"), RECORD_FORMAT)
+    paths = (path for path in results.rglob("*.json") if not _is_wandbs(path))
+    found, problems = read_all(Record, paths, RECORD_FORMAT)
     records: dict[str, Record] = {}
     for record in found:
         if record.id not in records or records[record.id].status == "failed":

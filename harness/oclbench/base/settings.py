@@ -1,22 +1,39 @@
 """The settings that every run has, and the base of each method's own options."""
 
 import json
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, ValidationInfo, field_validator, model_validator
+from pydantic.fields import FieldInfo
 
+from oclbench.base.errors import unknown
 from oclbench.base.validation import Strict
 
 DEFAULT_WIDTHS = {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}
 
 
-def option(default: Any, description: str, *, neutral: bool = False, **bounds: Any) -> Any:
+def option(
+    default: Any,
+    description: str,
+    *,
+    neutral: bool = False,
+    tune: tuple[float, float] | list[Any] | None = None,
+    **bounds: Any,
+) -> Any:
     """Declares a setting; `bounds` are pydantic's (`ge`, `gt`, `le`, `lt`).
+
+    `tune` is what `bench tune` searches: a `(low, high)` range, or a list of choices.
 
     A `neutral` setting changes nothing at its default and then stays out of run ids, so adding one
     keeps existing records valid. Its default must never change.
     """
-    return Field(default, description=description, json_schema_extra={"neutral": neutral}, **bounds)
+    extra: dict[str, Any] = {"neutral": neutral, "tune": tune}
+    return Field(default, description=description, json_schema_extra=extra, **bounds)
+
+
+def declared(field: FieldInfo, key: Literal["neutral", "tune"]) -> Any:
+    return field.json_schema_extra.get(key) if isinstance(field.json_schema_extra, dict) else None
 
 
 def as_typed(value: Any) -> str:
@@ -39,7 +56,7 @@ class Options(Strict):
         neutral = {
             name
             for name, field in type(self).model_fields.items()
-            if field.json_schema_extra == {"neutral": True} and getattr(self, name) == field.default
+            if declared(field, "neutral") and getattr(self, name) == field.default
         }
         return self.model_dump(mode="json", exclude=neutral)
 
@@ -48,8 +65,8 @@ class Settings(Options):
     """All that a protocol fixes, resolved for one method on one dataset."""
 
     tasks: int = option(5, "number of tasks; the classes are split evenly", ge=1)
-    class_order: Literal["natural", "shuffled"] = option(
-        "natural", "`shuffled` is NumPy's legacy shuffle, seeded with the run's seed"
+    class_order: Literal["natural", "shuffled"] | tuple[int, ...] = option(
+        "natural", "`natural`, `shuffled` (NumPy's legacy shuffle, by the run's seed), or a list of the classes from 0"
     )
     class_numbering: Literal["sorted", "listed"] = option(
         "sorted", "what the class order counts from: sorted names, or the lines of `wnids.txt`"
@@ -58,10 +75,21 @@ class Settings(Options):
         "none", "thin the training classes geometrically: `normal` thins the late ones most", neutral=True
     )
     imbalance_ratio: float = option(2.0, "with imbalance, the largest class over the smallest", neutral=True, ge=1)
+    blur: float = option(0.0, "the share of a task over which it fades into the next", neutral=True, ge=0, le=1)
+    epochs: int = option(1, "passes over each task; only the first fills the buffer", neutral=True, ge=1, le=1000)
+    evaluate_every: int = option(0, "steps between extra evaluations; 0 for none", neutral=True, ge=0)
+    validation: float = option(
+        0.0,
+        "the share of training data that is held out and evaluated in the test set's place",
+        neutral=True,
+        ge=0,
+        le=0.5,
+    )
+    buffer_policy: str = option("reservoir", "what the buffer keeps: `reservoir`, or a plug-in's", neutral=True)
     batch_size: int = option(10, "stream images in a step", ge=1, le=65536)
     replay_batch: int = option(10, "buffer images in a draw", ge=1, le=65536)
     drop_last: bool = option(False, "drop each task's short last batch")
-    network: Literal["resnet18", "reduced-resnet18", "conv3", "tiny"] = option("resnet18", "the architecture")
+    network: str = option("resnet18", f"the architecture: {', '.join(DEFAULT_WIDTHS)}, or a plug-in's")
     width: int = option(0, "channels of the first layer; 0 is the network's own", ge=0, le=1024)
     stem: Literal["cifar", "imagenet"] = option("cifar", "ResNet's first layer: 3×3, or 7×7 and a max-pool")
     pooling: Literal["global", "window4"] = option(
@@ -77,12 +105,25 @@ class Settings(Options):
     weight_decay: float = option(0.0, "L2 penalty, added to the gradient", neutral=True, ge=0)
     precision: Literal["fp32", "bf16"] = option("fp32", "`bf16` runs the network's body under autocast")
 
+    @field_validator("class_order", mode="before")
+    @classmethod
+    def _read_class_order(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"[\d,\s]+", value, re.ASCII):
+            return [int(number) for number in re.findall(r"\d+", value)]
+        if isinstance(value, str) and value not in ("natural", "shuffled"):
+            raise ValueError(f"{unknown('order', value, ['natural', 'shuffled'])} Or list the classes, as in [2,0,3,1]")
+        if not (isinstance(value, str) or (isinstance(value, list | tuple) and {int} >= set(map(type, value)))):
+            raise ValueError("list the classes by their numbers from 0, as in [2,0,3,1]")
+        return value
+
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         if self.momentum and self.optimiser != "sgd":
             raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
         if self.imbalance == "none" and self.imbalance_ratio != type(self).model_fields["imbalance_ratio"].default:
             raise ValueError("imbalance_ratio needs imbalance=normal or imbalance=reversed")
+        if self.blur and self.epochs > 1:
+            raise ValueError("several passes over a task need its boundaries; set blur=0 or epochs=1")
         if not self.width:
-            object.__setattr__(self, "width", DEFAULT_WIDTHS[self.network])
+            object.__setattr__(self, "width", DEFAULT_WIDTHS.get(self.network, 0))
         return self

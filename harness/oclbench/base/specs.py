@@ -1,11 +1,12 @@
 """What identifies a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
 
 from oclbench.base.files import digest
+from oclbench.base.plugins import Plugin
 from oclbench.base.settings import Options, Settings
 
 # Raise this when a change to the core alters what a run computes. Old records are then not reused.
@@ -31,6 +32,7 @@ class DatasetInfo(BaseModel):
 class Setup:
     """A run but for its seed: the runs that may share a cell of a table."""
 
+    plugins: tuple[Plugin, ...] = field(default=(), kw_only=True)  # first, to be unpickled before the options
     method: str
     method_revision: int
     data: DatasetInfo
@@ -60,6 +62,7 @@ class Setup:
                 "options": self.options.identity(),
                 "revisions": self.revisions,
             }
+            | ({"plugins": sorted(plugin.digest for plugin in self.plugins)} if self.plugins else {})
         )
 
 

@@ -109,9 +109,16 @@ class Table(Strict):
     def row_name(self, number: int) -> str:
         """A row's label for use away from the table, where no row headers explain it."""
         label = self.rows[number].label or [self.rows[number].method]
-        if self.row_headers == ["Method"]:
+        if self.row_headers == ["Method"] or not all(label):
             return label[0]
         return ", ".join(f"{header} {text}" for header, text in zip(self.row_headers, label, strict=True))
+
+    def with_rows(self, rows: list[Row]) -> Self:
+        return self.model_copy(update={"rows": [*self.rows, *rows]})
+
+    def row_for(self, method: str, title: str) -> Row:
+        """A row for a method that the table does not have."""
+        return Row(method=method, label=[title, *[""] * (len(self.row_headers) - 1)])
 
     @property
     def is_timed(self) -> bool:

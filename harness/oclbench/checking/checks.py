@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from oclbench.base.plugins import describe_error
 from oclbench.checking import fair_play, learning, read_backs, repeatability
 from oclbench.checking.probe import Probe
 from oclbench.checking.verdicts import Verdict, failed
 from oclbench.training.needs import UndeclaredError
-from oclbench.training.plugins import describe_error
 from oclbench.training.snapshots import SnapshotError
 
 Check = Callable[[Probe], Verdict]

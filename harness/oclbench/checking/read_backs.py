@@ -4,12 +4,12 @@ from itertools import islice
 
 import torch
 
+from oclbench.base.plugins import describe_error
 from oclbench.checking.probe import STEPS, Probe, steps_of, train_until
 from oclbench.checking.repeatability import saved_and_loaded
 from oclbench.checking.verdicts import Verdict, declared, failed, ok
 from oclbench.training.guard import GuardError, device_guard
 from oclbench.training.needs import Need
-from oclbench.training.plugins import describe_error
 
 META = torch.device("meta")
 # After which step, and for how many: the very first, then enough in the third task to meet periodic work.

@@ -9,18 +9,15 @@ from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
 from oclbench.cli.output import counted, make_console
 from oclbench.training.method import Method
-from oclbench.training.plugins import load_plugin
-from oclbench.training.registry import methods
+from oclbench.training.registry import methods, parts_of, use_plugins
 
 _STYLES = {"ok": "green", "declared": "yellow", "failed": "bold red"}
 
 
 def main(arguments: Namespace) -> int:
-    own: dict[str, type[Method]] = {}
-    for path in arguments.plugin:
-        own |= load_plugin(path)
-    known = methods() | own
-    names = [choose("method", name, [*known, "all"]) for name in arguments.method] or list(own)
+    own = [name for plugin in use_plugins(arguments.plugin) for name in parts_of(plugin, Method)]
+    known = methods()
+    names = [choose("method", name, [*known, "all"]) for name in arguments.method] or own
     if not names:
         raise InputError("Name a method (see `bench list methods`), or `all`, or give your own with --plugin FILE.")
 

@@ -1,6 +1,7 @@
 """`bench list`."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -17,7 +18,7 @@ Items = list[dict[str, Any]]
 def main(arguments: Namespace) -> int:
     console = make_console()
     if arguments.what == "methods":
-        items = _methods()
+        items = _methods(arguments.plugin)
     else:
         items = _tables() if arguments.what == "tables" else _datasets(Store(arguments.data))
     if arguments.json:
@@ -44,9 +45,10 @@ def _datasets(store: Store) -> Items:
     ]
 
 
-def _methods() -> Items:
-    from oclbench.training.registry import methods
+def _methods(plugins: list[Path]) -> Items:
+    from oclbench.training.registry import methods, use_plugins
 
+    use_plugins(plugins)
     return [
         {
             "name": name,
@@ -63,9 +65,10 @@ def _methods() -> Items:
 def _options(model: type[Options]) -> dict[str, dict[str, Any]]:
     return {
         name: {
-            "default": field["default"],
+            "default": field.get("default"),
             "description": field.get("description", ""),
             "choices": field.get("enum"),
+            "tune": field.get("tune"),
         }
         for name, field in model.model_json_schema()["properties"].items()
     }
@@ -74,7 +77,9 @@ def _options(model: type[Options]) -> dict[str, dict[str, Any]]:
 def _print_methods(console: Console, methods: Items) -> None:
     for method in methods:
         needs = f" Needs {', '.join(method['needs'])}." if method["needs"] else ""
-        console.print(f"{method['name']}: {method['title']}, {method['paper']}.{needs}", style="bold")
+        console.print(
+            f"{method['name']}: {', '.join(filter(None, (method['title'], method['paper'])))}.{needs}", style="bold"
+        )
         _print_options(console, method["options"])
     console.print("Every method also has these settings.", style="bold")
     _print_options(console, _options(Settings))
@@ -83,6 +88,7 @@ def _print_methods(console: Console, methods: Items) -> None:
 
 def _print_options(console: Console, options: dict[str, dict[str, Any]]) -> None:
     for name, field in options.items():
-        choices = f" ({', '.join(field['choices'])})" if field["choices"] else ""
-        console.print(f"    {name} = {as_typed(field['default'])}: {field['description']}{choices}")
+        choices = f" ({', '.join(map(str, field['choices']))})" if field["choices"] else ""
+        tuned = f"; tuned over {as_typed(field['tune'])}" if field["tune"] else ""
+        console.print(f"    {name} = {as_typed(field['default'])}: {field['description']}{choices}{tuned}")
     console.print()

@@ -8,15 +8,22 @@ from importlib import import_module
 
 from oclbench.base.errors import InputError, Stopped
 from oclbench.cli.parser import build_parser
+from oclbench.cli.parsing import UsageError
 
 BAD_INPUT = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:
+        import_module("argcomplete").autocomplete(parser)
     try:
+        arguments = parser.parse_args(argv)
         status: int = import_module(f"oclbench.cli.{arguments.module}").main(arguments)
         sys.stdout.flush()
+    except UsageError as error:
+        print(f"{error.command}: {error}\nSee `{error.command} --help`.", file=sys.stderr)
+        return BAD_INPUT
     except InputError as error:
         print(f"bench: {error}", file=sys.stderr)
         return BAD_INPUT

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from oclbench.base.settings import as_typed
-from oclbench.base.specs import RunSpec
+from oclbench.base.specs import RunSpec, Setup
 from oclbench.cli.output import counted, duration, print_table
 from oclbench.scheduling.plan import Entry, Plan
 from oclbench.scheduling.slots import Slot
@@ -17,17 +17,18 @@ _DAY = 86400
 
 
 class PlanView:
-    def __init__(self, plan: Plan, missing: list[RunSpec], seconds: dict[str, float], slots: Sequence[Slot]) -> None:
-        """`seconds` is the estimate for one run, by setup id; it is empty where there is none."""
+    def __init__(self, plan: Plan, missing: list[RunSpec], slots: Sequence[Slot]) -> None:
         self.plan = plan
         self.missing = missing
-        self.seconds = seconds
-        self._slots = slots
+        self.setups = list({run.setup.id: run.setup for run in missing}.values())
+        self.slots = slots
+        self.seconds: dict[str, float] = {}  # the estimate for one run, by setup id, once there is one
+        self.twins: dict[str, tuple[str, Setup]] = {}
         self._to_run = Counter(run.setup.id for run in missing)
 
     def wall_seconds(self, runs: Iterable[RunSpec]) -> float:
         """Each run in turn goes to the slot that is free first."""
-        ends = [0.0] * max(1, len(self._slots))
+        ends = [0.0] * max(1, len(self.slots))
         for run in runs:
             ends[ends.index(min(ends))] += self.seconds.get(run.setup.id, 0)
         return max(ends)
@@ -52,6 +53,7 @@ class PlanView:
         return {
             "to_run": len(to_run),
             "estimated_seconds": total,
+            "savings": {flag: usual - cheaper for flag, (usual, cheaper) in self._savings().items()},
             "data_notes": data_notes,
             "runs": runs,
         }
@@ -68,15 +70,29 @@ class PlanView:
         for name, note in {run.setup.data.name: run.setup.data.note for run in self.missing}.items():
             if note:
                 console.print(f"  {name}: {note}.")
-        if not self._slots:  # they will run elsewhere
-            return
+        if in_full and self.slots:  # or they will run elsewhere
+            self.print_time(console)
+
+    def print_time(self, console: Console) -> None:
         seconds = self.wall_seconds(self.missing)
         console.print(f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}.")
+        for flag, (usual, cheaper) in self._savings().items():
+            console.print(f"With {flag}, those runs would take {duration(cheaper)} in all, not {duration(usual)}.")
         if seconds > _DAY:
             self._print_advice(console)
 
+    def _savings(self) -> dict[str, tuple[float, float]]:
+        """For each cheaper way, the summed seconds of the runs that it concerns: as planned, and that way."""
+        totals: dict[str, tuple[float, float]] = {}
+        for run in self.missing if self.seconds else []:
+            if run.setup.id in self.twins:
+                flag, twin = self.twins[run.setup.id]
+                usual, cheaper = totals.get(flag, (0, 0))
+                totals[flag] = usual + self.seconds[run.setup.id], cheaper + self.seconds[twin.id]
+        return {flag: pair for flag, pair in totals.items() if pair[1] < pair[0]}
+
     def _where(self) -> str:
-        slots = self._slots[: len(self.missing)]
+        slots = self.slots[: len(self.missing)]
         gpus = {slot.gpu for slot in slots} - {None}
         jobs = f"{counted(len(slots), 'job')} of {counted(slots[0].threads, 'thread')}"
         return f"as {jobs} on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}"

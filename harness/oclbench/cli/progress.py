@@ -18,13 +18,14 @@ _SECONDS_BETWEEN_NOTES = 60
 
 class RunProgress:
     def __init__(self, console: Console, view: PlanView) -> None:
-        self._console = console
+        self._console, self._view = console, view
+        self.has_begun = threading.Event()
         self._names = {
             run.id: f"{entry.label} {run.setup.data.name} M={run.setup.buffer} seed {run.seed}"
             for entry in view.plan.entries
             for run in entry.runs
         }
-        self._sizes = {run.id: view.seconds.get(run.setup.id, 1.0) for run in view.missing}
+        self._sizes = {run.id: 1.0 for run in view.missing}
         self._shares: dict[str, float] = {}
         self._finished = 0
         self._started = self._last_note = time.monotonic()
@@ -52,7 +53,15 @@ class RunProgress:
     def __exit__(self, *_: object) -> None:
         self._bars.stop()
 
+    def take_estimate(self, seconds: dict[str, float]) -> None:
+        with self._lock:
+            self._view.seconds = seconds
+            self._sizes = {run.id: seconds.get(run.setup.id, 1.0) for run in self._view.missing}
+            self._view.print_time(self._console)
+
     def update(self, run: RunSpec, share: float) -> None:
+        if share:
+            self.has_begun.set()
         with self._lock:
             if run.id not in self._running:
                 self._running[run.id] = self._bars.add_task(self._names[run.id], total=1)

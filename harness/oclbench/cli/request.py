@@ -1,21 +1,27 @@
 """What `bench run` was asked for, once its flags are known to go together."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 
 from oclbench.base.errors import InputError
 from oclbench.base.illustrations import ILLUSTRATIONS
+from oclbench.base.plugins import Plugin
 from oclbench.base.tables import table_ids
+from oclbench.base.tuned import load_tuned
 from oclbench.scheduling.plan import Request
+from oclbench.training.method import Method
+from oclbench.training.registry import parts_of
 
 _SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
 
 
-def request_from(arguments: Namespace) -> Request:
+def request_from(arguments: Namespace, plugins: Iterable[Plugin]) -> Request:
+    own = [name for plugin in plugins for name in parts_of(plugin, Method)]
     if bool(arguments.table) == bool(arguments.protocol):
         raise InputError(
             "Give either --table ID (see `bench list tables`), or --protocol P with --method, --dataset and --buffer."
         )
-    if arguments.protocol and not (arguments.method and arguments.dataset):
+    if arguments.protocol and not ((arguments.method or own) and arguments.dataset):
         raise InputError("--protocol needs --method and --dataset, and --buffer for methods that replay.")
     if arguments.json and not arguments.dry_run:
         raise InputError("--json goes with --dry-run.")
@@ -27,10 +33,12 @@ def request_from(arguments: Namespace) -> Request:
     return Request(
         tables=[each for name in arguments.table for each in (every if name.lower() == "all" else [name])],
         protocol=arguments.protocol,
-        methods=arguments.method,
+        methods=arguments.method or (own if arguments.protocol else []),
         datasets=arguments.dataset,
         buffers=arguments.buffer,
         seeds=arguments.seeds,
         overrides=dict(arguments.set) | precision,
         smoke=arguments.smoke,
+        own_methods=own,
+        tuned=load_tuned(arguments.settings) if arguments.settings else None,
     )

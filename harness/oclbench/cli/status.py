@@ -7,12 +7,13 @@ from typing import Any
 from oclbench.base.claims import live_claims
 from oclbench.base.errors import InputError
 from oclbench.base.manifests import load_manifests
+from oclbench.base.plugin_archive import stale_ids
 from oclbench.base.records import load_records
 from oclbench.base.slurm_queue import held_by_slurm, submissions
 from oclbench.base.workspace import Workspace
 from oclbench.cli.output import duration, make_console, print_json, print_problems, print_table
 
-_STATES = ("done", "running", "queued", "failed", "diverged")
+_STATES = ("done", "running", "queued", "failed", "diverged", "stale")
 _MOST_QUEUED_SHOWN = 10
 
 
@@ -29,7 +30,7 @@ def main(arguments: Namespace) -> int:
         keys = ("state", "method", "dataset", "buffer", "seed", "detail", "log")
         print_table(console, [key.capitalize() for key in keys], ([run[key] for key in keys] for run in shown))
         console.print(f"… and {len(queued) - _MOST_QUEUED_SHOWN} more queued.\n" if queued[_MOST_QUEUED_SHOWN:] else "")
-    summary = ", ".join(f"{counts[state]} {state}" for state in _STATES)
+    summary = ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state] or state != "stale")
     console.print(
         f"{summary}." if runs else f"Nothing has been run in {arguments.results}. Name another folder with --results."
     )
@@ -46,6 +47,7 @@ def _runs(workspace: Workspace) -> list[dict[str, Any]]:
         in_slurm = {}
         problems.append(f"Slurm's queue: {error}")
     print_problems(problems + manifest_problems)
+    stale = stale_ids(records.values(), workspace.results)
     claims = live_claims(workspace.claims)
     last_jobs = {run: job for job, runs in submissions(workspace.slurm).items() for run in runs}
 
@@ -64,6 +66,8 @@ def _runs(workspace: Workspace) -> list[dict[str, Any]]:
             state, detail = "running", _progress(claim)
         elif job and not (record and record.status != "failed"):
             state, detail = "queued", f"Slurm job {job[0]}, {job[1]}"
+        elif run_id in stale:
+            state, detail = "stale", "its plug-in has changed since"
         elif record:
             state, detail = record.status, record.error or ""
             log = workspace.log(run_id) if record.status == "failed" else log

@@ -70,5 +70,12 @@ def number(most: float, unit: str) -> Callable[[str], float]:
     return parse
 
 
+def share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 0.5:
+            return float(text)
+    raise ArgumentTypeError(f"'{text}' is not a share above 0 and at most 0.5, as in 0.1")
+
+
 def path(text: str) -> Path:
     return Path(text).expanduser()

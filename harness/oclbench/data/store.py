@@ -9,10 +9,11 @@ from pydantic import BaseModel
 
 from oclbench.base.errors import InputError, unknown
 from oclbench.base.records import read_stored
-from oclbench.base.specs import DatasetInfo
+from oclbench.base.specs import DatasetInfo, Setup
 from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint
 from oclbench.data.catalogue import KNOWN, dataset_name
 from oclbench.data.embedded import embedded_splits
+from oclbench.data.held_out import is_held_out
 
 DATASET_FORMAT = 1
 DESCRIPTION = "dataset.json"
@@ -74,10 +75,25 @@ class Store:
         )
         return Dataset(info, train, test)
 
-    def check(self, name: str) -> None:
+    def _load_for_validation(self, name: str, share: float) -> Dataset:
+        """Held-out training images stand in the test set's place, and its files are never opened."""
+        info = self.info(name)
+        is_embedded = name in KNOWN and KNOWN[name].embedded
+        train = _load_embedded(name).train if is_embedded else self._split(info, "train", info.train_images)
+        held = is_held_out(train.labels, share)
+        return Dataset(info, train, Split(np.asarray(train.images[held]), train.labels[held]))
+
+    def load_for(self, setup: Setup) -> Dataset:
+        name, share = setup.data.name, setup.settings.validation
+        return self._load_for_validation(name, share) if share else self.load(name)
+
+    def check(self, setup: Setup) -> None:
         """Raises now what every run on a damaged dataset would raise later."""
-        if self.folder(name).exists():
-            self.load(name)
+        info = setup.data
+        if self.folder(info.name).exists():
+            self._split(info, "train", info.train_images)
+            if not setup.settings.validation:
+                self._split(info, "test", info.test_images)
 
     def _split(self, info: DatasetInfo, split: str, count: int) -> Split:
         folder = self.folder(info.name)

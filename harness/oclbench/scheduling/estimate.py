@@ -1,91 +1,152 @@
-"""Rough running times: a rehearsal counts a step's images, and a short measurement prices them."""
+"""Running times, from a few real steps on the device.
+
+Where those would take too long, a tiny rehearsal counts a step's images, and a short measurement prices them.
+"""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from statistics import fmean
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TypeVar
 
+import numpy as np
 import torch
 
-from oclbench.base.settings import Settings
 from oclbench.base.specs import Setup
-from oclbench.networks import build_network
 from oclbench.scheduling.slots import Slot
 from oclbench.training.device import clock, configure
-from oclbench.training.registry import find_method
+from oclbench.training.needs import Need
+from oclbench.training.registry import method_of, network_of
 from oclbench.training.rehearsal import Rehearsal
 
-_LONG_ENOUGH_SECONDS = 0.1
+_SECONDS_FOR_REAL_STEPS = 12
+_LONG_ENOUGH_SECONDS = 0.2
+_MOST_STEPS = 10
 _LARGEST_BATCH = 128
+
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class Work:
+    """For one step, with its share of what is done at the ends of tasks."""
+
     forward: float
     backward: float
-    overhead_seconds: float  # all but the real network's arithmetic
+    seconds: float
 
 
-_REHEARSED: dict[object, Step] = {}
+_REHEARSED: dict[Hashable, Work] = {}
+_PRICES: dict[Hashable, tuple[float, float]] = {}
 
 
 def estimate_seconds(setups: Sequence[Setup], slot: Slot) -> dict[str, float]:
     configure(slot.device, slot.threads)
-    seconds = {}
+    prices = {setup.id: _seconds_per_image(setup, slot.device) for setup in setups}
+    priced, measured = {}, dict[Hashable, float]()
     for setup in setups:
-        settings, data, step = setup.settings, setup.data, mean_step(setup, slot.device)
-        forward, backward = _seconds_per_image(architecture_of(setup), data.size, slot.device)
-        per_step = step.overhead_seconds + step.forward * forward + step.backward * backward
-        evaluation = data.test_images * (settings.tasks + 1) / 2 * forward
-        seconds[setup.id] = per_step * data.train_images / settings.batch_size + evaluation
-    return seconds
+        (forward, backward), tiny = prices[setup.id], mean_step(setup, slot.device)
+        priced[setup.id] = tiny.seconds + tiny.forward * forward + tiny.backward * backward
+
+    deadline = time.monotonic() + _SECONDS_FOR_REAL_STEPS
+    for setup in sorted(setups, key=lambda setup: -priced[setup.id] * steps_of(setup)):
+        needed = priced[setup.id] * (1 + 2 * len(_typical_tasks(setup)))
+        if (key := life_size_key(setup)) not in measured and time.monotonic() + needed < deadline:
+            measured[key] = _rehearse(setup, slot.device, life_size=True).seconds
+    return {
+        setup.id: measured.get(life_size_key(setup), priced[setup.id]) * steps_of(setup)
+        + _evaluated_images(setup) * prices[setup.id][0]
+        for setup in setups
+    }
 
 
-def architecture_of(setup: Setup) -> Settings:
-    return Settings(**setup.settings.model_dump(include={"network", "width", "stem", "precision"}))
-
-
-def mean_step(setup: Setup, device: torch.device) -> Step:
+def steps_of(setup: Setup) -> float:
     settings = setup.settings
-    sizes = (setup.data.name, settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer))
-    key = (device, setup.method, setup.options.model_dump_json(), sizes)
+    kept = 1 - settings.validation
+    if settings.imbalance != "none":
+        kept *= float(np.mean(settings.imbalance_ratio ** -np.linspace(0, 1, setup.data.classes)))
+    return settings.epochs * kept * setup.data.train_images / settings.batch_size
+
+
+def _evaluated_images(setup: Setup) -> float:
+    settings, data = setup.settings, setup.data
+    times = settings.tasks + (steps_of(setup) // settings.evaluate_every if settings.evaluate_every else 0)
+    images = settings.validation * data.train_images or data.test_images
+    return times * images * (settings.tasks + 1) / (2 * settings.tasks)
+
+
+def architecture_key(setup: Setup) -> Hashable:
+    chosen = setup.settings.model_dump_json(include={"network", "width", "stem", "precision"})
+    return chosen, setup.data.size, setup.plugins
+
+
+def _step_key(setup: Setup) -> Hashable:
+    settings = setup.settings
+    sizes = (settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer))
+    return setup.method, setup.plugins, setup.options.model_dump_json(), setup.data.name, sizes
+
+
+def life_size_key(setup: Setup) -> Hashable:
+    """Setups that share it take steps of the same cost."""
+    return _step_key(setup), architecture_key(setup)
+
+
+def mean_step(setup: Setup, device: torch.device) -> Work:
+    """On the tiny network, whose time is all that is not arithmetic."""
+    key = device, _step_key(setup)
     if key not in _REHEARSED:
-        _REHEARSED[key] = _rehearse(setup, device)
+        _REHEARSED[key] = _rehearse(setup, device, life_size=False)
     return _REHEARSED[key]
 
 
-def _rehearse(setup: Setup, device: torch.device) -> Step:
-    """The first task is often unlike the rest, whose cost grows evenly: the middle one stands for them."""
+def _typical_tasks(setup: Setup) -> dict[int, float]:
+    """With the share of the stream that each stands for. The first is unlike the rest, whose cost grows evenly."""
     tasks = setup.settings.tasks
-    rehearsal = Rehearsal(setup, find_method(setup.method), device)
-    learner, meter = rehearsal.learner, rehearsal.learner.meter
-    measured = []
-    for task in (0, tasks // 2):
-        rows = rehearsal.skip_to(task)
+    if Need.TASKS not in method_of(setup).needs or tasks == 1:
+        return {0: 1.0}
+    middle = {tasks // 2, (tasks + 1) // 2}
+    return {0: 1 / tasks} | dict.fromkeys(sorted(middle), (tasks - 1) / tasks / len(middle))
+
+
+def _rehearse(setup: Setup, device: torch.device, *, life_size: bool) -> Work:
+    rehearsal = Rehearsal(setup, method_of(setup), device, life_size=life_size)
+    learner, meter, total = rehearsal.learner, rehearsal.learner.meter, np.zeros(3)
+
+    def measure(action: Callable[[], Result]) -> tuple[np.ndarray, Result]:
         meter.forward = meter.backward = 0
-        seconds = _timed(partial(learner.step, rows), device)
-        measured.append((meter.forward, meter.backward, seconds))
-    return Step(*(fmean(pair, (1, tasks - 1)) for pair in zip(*measured, strict=True)))
+        started, result = _now(device), action()
+        return np.array([meter.forward, meter.backward, _now(device) - started]), result
+
+    for task, share in _typical_tasks(setup).items():
+        step = partial(learner.step, rehearsal.skip_to(task))
+        steps = [measure(step)[0]]
+        while life_size and sum(steps)[2] < _LONG_ENOUGH_SECONDS * 2 and len(steps) < _MOST_STEPS:  # type: ignore[index]
+            steps.append(measure(step)[0])
+        total += share * np.mean(steps[1:] or steps, axis=0)
+        if not task and Need.SECOND_PASS in learner.method.needs:
+            ending, scale = measure(rehearsal.end_task)
+            total += ending * scale * (setup.settings.tasks - 1) / steps_of(setup)
+    return Work(*total.tolist())
 
 
-@cache
-def _seconds_per_image(architecture: Settings, size: int, device: torch.device) -> tuple[float, float]:
+def _seconds_per_image(setup: Setup, device: torch.device) -> tuple[float, float]:
     """Forward and backward, on a batch large enough to time."""
-    network = build_network(architecture, size, 10).to(device)
-    count = 8
+    key = device, architecture_key(setup)
+    if key not in _PRICES:
+        network, count, size = network_of(setup).to(device), 8, setup.data.size
 
-    def measure() -> tuple[float, float]:
-        images = torch.rand(count, 3, size, size, device=device)
-        started = clock(device)
-        loss = network(images).square().mean()
-        return clock(device) - started, _timed(loss.backward, device)
+        def measure() -> tuple[float, float]:
+            images, started = torch.rand(count, 3, size, size, device=device), _now(device)
+            loss, between = network(images).square().mean(), _now(device)
+            loss.backward()
+            return between - started, _now(device) - between
 
-    while min(sum(measure()), sum(last := measure())) < _LONG_ENOUGH_SECONDS and count < _LARGEST_BATCH:
-        count *= 4
-    return last[0] / count, last[1] / count
+        while min(sum(measure()), sum(last := measure())) < _LONG_ENOUGH_SECONDS and count < _LARGEST_BATCH:
+            count *= 4
+        _PRICES[key] = last[0] / count, last[1] / count
+    return _PRICES[key]
 
 
-def _timed(action: Callable[[], object], device: torch.device) -> float:
-    started = clock(device)
-    action()
-    return clock(device) - started
+def _now(device: torch.device) -> float:
+    """On one CPU thread, the time spent computing, since the runs may be under way beside this."""
+    return time.thread_time() if device.type == "cpu" and torch.get_num_threads() == 1 else clock(device)

@@ -1,16 +1,19 @@
 """A table resolved: the setup behind each of its cells."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oclbench.base.manifests import Cell, Manifest, command_for
+from oclbench.base.manifests import Cell, Kind, Manifest, command_for
+from oclbench.base.metrics import ANYTIME_METRICS
 from oclbench.base.protocols import load_protocol, protocol_name
 from oclbench.base.specs import RunSpec, Setup
-from oclbench.base.tables import Place, Table
-from oclbench.data.catalogue import KNOWN, dataset_name, dataset_title
+from oclbench.base.tables import Place, Row, Table
+from oclbench.base.tuned import Tuned, TunedSettings
+from oclbench.data.catalogue import KNOWN, dataset_title
 from oclbench.data.store import Store
-from oclbench.scheduling.overrides import canonical, for_method
+from oclbench.scheduling.overrides import for_method
 from oclbench.scheduling.resolve import resolve
 from oclbench.training.registry import find_method
 
@@ -25,13 +28,47 @@ class Grid:
     store: Store
     smoke: bool
     overrides: Mapping[str, Any]
+    added: tuple[Kind, ...] = ()  # what the table's last rows are
+    tuned: TunedSettings | None = None
+
+    def with_own_rows(self, methods: Sequence[str]) -> "Grid":
+        """With a row for each of `methods` that it lacks."""
+        present = {row.method for row in self.table.rows}
+        rows = [self.table.row_for(name, find_method(name).title) for name in methods if name not in present]
+        return self._with(rows, "own")
+
+    def with_tuned_rows(self, tuned: TunedSettings) -> "Grid":
+        """With a second row for each that has been tuned, so that the first still stands for the paper's."""
+        grid, rows = dataclasses.replace(self, tuned=tuned), self.table.rows
+        numbers = dict.fromkeys(place.row for place in self.table.places if grid.tuning_for(place))
+        return grid._with([rows[number] for number in numbers], "tuned")
+
+    def _with(self, rows: list[Row], kind: Kind) -> "Grid":
+        return dataclasses.replace(self, table=self.table.with_rows(rows), added=(*self.added, *[kind] * len(rows)))
+
+    def is_tuned(self, row: int) -> bool:
+        return row >= len(self.table.rows) - self.added.count("tuned")
+
+    def tuning_for(self, place: Place) -> Tuned | None:
+        row = self.table.rows[place.row]
+        return self.tuned.nearest(row, self.protocol(place), place.scenario) if self.tuned else None
+
+    @property
+    def places(self) -> list[Place]:
+        return [place for place in self.table.places if not self.is_tuned(place.row) or self.tuning_for(place)]
+
+    def label(self, place: Place) -> str:
+        name, title = self.table.row_name(place.row), find_method(self.table.rows[place.row].method).title
+        name = name if self.table.row_headers == ["Method"] or name == title else f"{title} ({name})"
+        name += " (tuned)" if self.is_tuned(place.row) else ""
+        return f"{name}; {place.scenario.label}" if place.scenario.label else name
 
     def protocol(self, place: Place) -> str:
         return protocol_name(self.table.scenarios[place.scenario].protocol or self.table.protocol)
 
-    def setup(self, place: Place) -> Setup:
+    def setup(self, place: Place, **trial: Any) -> Setup:
         method, (dataset, buffer, _) = find_method(self.table.rows[place.row].method), place.scenario
-        return resolve(self.protocol(place), method, self.store.info(dataset), buffer, self._values(place))
+        return resolve(self.protocol(place), method, self.store.info(dataset), buffer, self._values(place) | trial)
 
     def fixed(self, place: Place) -> dict[str, Any]:
         """What the cell's own column and row set. That is what they are, so nothing overrides it."""
@@ -40,10 +77,11 @@ class Grid:
         return for_method(self.table.scenarios[place.scenario].set, method) | for_method(row.set, method)
 
     def _values(self, place: Place) -> dict[str, Any]:
-        """Over the protocol: the table's settings, the user's, and the cell's own."""
+        """Over the protocol: the table's settings, the tuned ones, the user's, and the cell's own."""
         method, (dataset, buffer, _) = find_method(self.table.rows[place.row].method), place.scenario
         chosen = for_method(self.overrides, method)
-        values = for_method(self.table.set, method) | chosen | self.fixed(place)
+        tuning = self.tuning_for(place) if self.is_tuned(place.row) else None
+        values = for_method(self.table.set, method) | (tuning.set if tuning else {}) | chosen | self.fixed(place)
         if self.smoke:
             usual = load_protocol(self.protocol(place)).values(method.name, dataset, buffer) | values
             batch_size = 1 if usual.get("batch_size") == 1 else _SMOKE_BATCH
@@ -59,43 +97,33 @@ class Grid:
                 **place.scenario._asdict(),
                 setup=setup.id,
                 runs={seed: RunSpec(setup, seed).id for seed in sorted(seeds.get(setup.id, ()))},
+                tasks=setup.settings.tasks,
                 reading=_reading(setup),
+                tuning=tuning.note if self.is_tuned(place.row) and (tuning := self.tuning_for(place)) else "",
                 command=command_for(
-                    self.protocol(place), setup.method, setup.data.name, setup.buffer, self._values(place)
+                    self.protocol(place),
+                    setup.method,
+                    setup.data.name,
+                    setup.buffer,
+                    self._values(place),
+                    [plugin.name for plugin in setup.plugins],
                 ),
             )
             for place, setup in setups.items()
             if setup.data.fingerprint
         ]
+        metrics = self.table.metrics
+        if any(key.rpartition(".")[2] == "evaluate_every" for key in self.overrides):
+            metrics = list(dict.fromkeys([*metrics, *ANYTIME_METRICS]))
         return Manifest(
             table_id=self.id,
             smoke=self.smoke,
             overrides=dict(self.overrides),
-            table=self.table,
+            table=self.table.model_copy(update={"metrics": metrics}),
+            added=list(self.added),
             dataset_titles={group.dataset: dataset_title(group.dataset) for group in self.table.columns},
             cells=cells,
         )
-
-
-def with_exact_names(table: Table) -> Table:
-    """The table with every method, dataset and setting under its exact name, and every row labelled."""
-    methods = [find_method(row.method) for row in table.rows]
-    rows = [
-        row.model_copy(
-            update={
-                "method": method.name,
-                "label": row.label or [method.title],
-                "set": canonical(row.set, [method]),
-                "skip": [dataset_name(name) for name in row.skip],
-            }
-        )
-        for row, method in zip(table.rows, methods, strict=True)
-    ]
-    columns = [
-        group.model_copy(update={"dataset": dataset_name(group.dataset), "set": canonical(group.set, methods)})
-        for group in table.columns
-    ]
-    return table.model_copy(update={"rows": rows, "columns": columns, "set": canonical(table.set, methods)})
 
 
 def on_embedded_data(table: Table) -> Table:

@@ -3,9 +3,9 @@
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
@@ -18,10 +18,12 @@ from oclbench.base.records import Record, saved_record
 from oclbench.base.specs import RunSpec, Setup
 from oclbench.scheduling.estimate import estimate_seconds
 from oclbench.scheduling.job import Job, Site, Status
+from oclbench.scheduling.sharing import measure_memory, shared_slots
 from oclbench.scheduling.slots import Slot
 from oclbench.scheduling.worker import Worker
 
 _SECONDS_TO_CHECKPOINT = 25  # Slurm and Kubernetes kill 30 s after SIGTERM, by default
+_SECONDS_BEFORE_ESTIMATING = 2  # a plan that ends sooner needs no estimate
 _OUT_OF_GPU_MEMORY = re.compile("OutOfMemoryError|CUDA.* out of memory|ALLOC_FAILED")
 
 
@@ -34,8 +36,10 @@ class Listener(Protocol):
 class LocalScheduler:
     """joblib hands out the runs on threads; each thread borrows a free worker and watches over it."""
 
-    def __init__(self, slots: Sequence[Slot], site: Site) -> None:
+    def __init__(self, slots: Sequence[Slot], site: Site, started: Worker | None = None) -> None:
         self.workers = [Worker(slot) for slot in slots]
+        if started and slots and slots[0] == started.slot:
+            self.workers[0] = started
         self.site = site
         self._stopping = threading.Event()
 
@@ -57,6 +61,44 @@ class LocalScheduler:
         except Exception:  # the runs themselves will meet the cause, and record it
             worker.stop()
             return {}
+
+    @contextmanager
+    def estimating(
+        self, setups: Sequence[Setup], begin: threading.Event, report: Callable[[dict[str, float]], None]
+    ) -> Iterator[None]:
+        """Estimates in a process of its own, from when `begin` is set, so that no run waits for it."""
+        worker, over = Worker(self.workers[0].slot), threading.Event()
+
+        def estimate() -> None:
+            begin.wait()
+            if not over.wait(_SECONDS_BEFORE_ESTIMATING):
+                future = worker.submit(estimate_seconds, setups, worker.slot)
+                while not over.wait(0.1) and not future.done():
+                    pass
+                if future.done() and not future.exception():
+                    report(future.result())
+                worker.stop()
+
+        thread = threading.Thread(target=estimate, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            begin.set()
+            thread.join()
+
+    def share_gpus(self, setups: Sequence[Setup]) -> list[Slot]:
+        """Adds workers as far as measured memory allows, and returns all the slots."""
+        slots, worker = [worker.slot for worker in self.workers], self.workers[0]
+        try:
+            needed, free = worker.submit(measure_memory, setups, worker.slot).result()
+        except Exception:  # one run on each GPU is the safe choice
+            worker.stop()
+            return slots
+        shared = shared_slots(slots, needed, free, graphs=self.site.graphs)
+        self.workers += [Worker(slot) for slot in shared[len(slots) :]]
+        return shared
 
     def run(self, specs: Sequence[RunSpec], known: Mapping[str, Record], listener: Listener) -> dict[str, Record]:
         """Every run's record, by id. `known` holds those that were there before, and are to be replaced."""

@@ -2,19 +2,24 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from oclbench.base.errors import InputError
 from oclbench.base.files import digest
 from oclbench.base.manifests import Manifest
+from oclbench.base.metrics import ANYTIME_METRICS
 from oclbench.base.protocols import load_protocol, protocol_name
+from oclbench.base.records import Record
 from oclbench.base.specs import RunSpec, Setup
-from oclbench.base.tables import Columns, Place, Row, Table, load_table, table_id, table_ids
+from oclbench.base.tables import Columns, Place, Row, Table, is_path, load_table, table_id, table_ids
+from oclbench.base.tuned import TunedSettings
 from oclbench.data.store import Store
-from oclbench.scheduling.grid import Grid, on_embedded_data, with_exact_names
+from oclbench.scheduling.grid import Grid, on_embedded_data
 from oclbench.scheduling.overrides import canonical, for_method
-from oclbench.training.registry import find_method
+from oclbench.scheduling.table_names import with_exact_names
+from oclbench.training.registry import built_in_methods, find_method
 
 _MOST_RUNS = 100_000
 
@@ -31,6 +36,8 @@ class Request:
     seeds: list[int] | None = None  # by default, each table's own number
     overrides: dict[str, Any] = field(default_factory=dict)
     smoke: bool = False
+    own_methods: list[str] = field(default_factory=list)  # they join each table, unless `methods` says otherwise
+    tuned: TunedSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ class Plan:
         return sorted((run for entry in self.entries for run in entry.runs), key=lambda run: run.seed)
 
 
-def make_plan(request: Request, store: Store) -> Plan:
+def choose_cells(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid, Place]]]:
+    """The tables asked for, and the cells of theirs that pass the filters."""
     request = dataclasses.replace(
         request,
         methods=list(dict.fromkeys(find_method(name).name for name in request.methods)),
@@ -64,15 +72,21 @@ def make_plan(request: Request, store: Store) -> Plan:
     )
     grids, chosen = _choose(request, store)
     overrides = _effective_overrides(request, chosen)
-    grids = [dataclasses.replace(grid, overrides=overrides) for grid in grids]
+    varied = {grid.id: dataclasses.replace(grid, overrides=overrides) for grid in grids}
+    return list(varied.values()), [(varied[grid.id], place) for grid, place in chosen]
 
+
+def make_plan(request: Request, store: Store) -> Plan:
+    grids, chosen = choose_cells(request, store)
+    overrides = grids[0].overrides
     setups: dict[str, tuple[str, Setup]] = {}
     seeds: dict[str, set[int]] = defaultdict(set)
-    for plain, place in chosen:
-        grid = dataclasses.replace(plain, overrides=overrides)
+    for grid, place in chosen:
         setup = grid.setup(place)
-        setups.setdefault(setup.id, (_label(grid, place), setup))
+        setups.setdefault(setup.id, (grid.label(place), setup))
         seeds[setup.id].update(request.seeds or range(grid.table.seeds))
+        if (tuning := grid.tuning_for(place)) and (shared := seeds[setup.id].intersection(tuning.seeds)):
+            raise InputError(f"Seed {min(shared)} was used in tuning, so it cannot be reported. Choose other --seeds.")
     if (total := sum(map(len, seeds.values()))) > _MOST_RUNS:
         raise InputError(
             f"That is {total:,} runs, and a plan has at most {_MOST_RUNS:,}. Ask for fewer seeds or cells."
@@ -87,35 +101,50 @@ def make_plan(request: Request, store: Store) -> Plan:
     variations = [{}, overrides] if overrides and request.tables else [{}]
     others = [
         dataclasses.replace(plain, overrides=variation)
-        for plain in (_grid(name, load_table(name), store, request.smoke) for name in table_ids())
+        for plain in (
+            _grid(name, with_exact_names(load_table(name), store, ""), store, request.smoke) for name in table_ids()
+        )
         for variation in variations
         if not any((grid.id, grid.overrides) == (plain.id, variation) for grid in grids)
     ]
+    kinds = {(setup.method, setup.data.name, setup.buffer) for _, setup in setups.values()}
+    others = [grid for grid in others if any(_kind(grid, place) in kinds for place in grid.places)]
     manifests = [grid.manifest(_resolvable(grid), seeds) for grid in (*grids, *others)]
+    extra = ANYTIME_METRICS if any(entry.setup.settings.evaluate_every for entry in entries) else []
     protocols = [load_protocol(name) for name in dict.fromkeys(grid.protocol(place) for grid, place in chosen)]
     return Plan(
         entries,
         [manifest for manifest in manifests if any(cell.runs for cell in manifest.cells)],
-        list(dict.fromkeys(name for protocol in protocols for name in protocol.metrics)),
+        [*dict.fromkeys(name for protocol in protocols for name in protocol.metrics), *extra],
         any(grid.table.is_timed for grid in grids),
     )
 
 
+def missing_runs(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:
+    """A failed run is tried again. A diverged one is a result: it would only diverge again."""
+    return [run for run in plan.runs if run.id not in records or records[run.id].status == "failed"]
+
+
+def empty_manifest(table: str, store: Store) -> Manifest:
+    """A table's manifest with no run asked for."""
+    (grid,), _ = _choose(Request(tables=[table]), store)
+    return grid.manifest(_resolvable(grid), {})
+
+
 def _grid(name: str, table: Table, store: Store, smoke: bool) -> Grid:
-    table = with_exact_names(table)
     return Grid(name, on_embedded_data(table) if smoke else table, store, smoke, {})
 
 
-def _label(grid: Grid, place: Place) -> str:
-    name = grid.table.row_name(place.row)
-    title = find_method(grid.table.rows[place.row].method).title
-    name = name if grid.table.row_headers == ["Method"] else f"{title} ({name})"
-    return f"{name}; {place.scenario.label}" if place.scenario.label else name
+def _kind(grid: Grid, place: Place) -> tuple[str, str, int]:
+    return grid.table.rows[place.row].method, place.scenario.dataset, place.scenario.buffer
 
 
-def _tables(request: Request) -> dict[str, Table]:
+def _tables(request: Request, store: Store) -> dict[str, Table]:
     if request.protocol is None:
-        return {table_id(name): with_exact_names(load_table(name)) for name in request.tables}
+        return {
+            table_id(name): with_exact_names(load_table(name), store, name if is_path(name) else "")
+            for name in request.tables
+        }
     name = protocol_name(request.protocol)
     protocol = load_protocol(name)
     table = Table(
@@ -128,13 +157,15 @@ def _tables(request: Request) -> dict[str, Table]:
         rows=[Row(method=method) for method in request.methods],
         columns=[Columns(dataset=dataset, buffers=request.buffers or [0]) for dataset in request.datasets],
     )
-    return {f"{name}-runs-{digest([request.methods, list(table.scenarios)])[:6]}": with_exact_names(table)}
+    return {f"{name}-runs-{digest([request.methods, list(table.scenarios)])[:6]}": with_exact_names(table, store, "")}
 
 
 def _choose(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid, Place]]]:
-    """The tables asked for, and the cells of theirs that pass the filters."""
-    tables = _tables(request)
-    grids = [_grid(name, table, store, request.smoke) for name, table in tables.items()]
+    tables = _tables(request, store)
+    own = [name for name in request.methods or request.own_methods if name not in built_in_methods()]
+    grids = [_grid(name, table, store, request.smoke).with_own_rows(own) for name, table in tables.items()]
+    if request.tuned:
+        grids = [grid.with_tuned_rows(request.tuned) for grid in grids]
     rows = [row.method for grid in grids for row in grid.table.rows]
     run = [scenario for grid in grids for scenario in grid.table.scenarios]
     printed = [scenario for table in tables.values() for scenario in table.scenarios]
@@ -148,14 +179,18 @@ def _choose(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid
     chosen = [
         (grid, place)
         for grid in grids
-        for place in grid.table.places
-        if _passes(grid.table.rows[place.row].method, request.methods)
+        for place in grid.places
+        if (grid.is_tuned(place.row) or not grid.tuning_for(place))
+        and _passes(grid.table.rows[place.row].method, request.methods)
         and _passes(place.scenario.dataset, datasets)
         and _passes(place.scenario.buffer, buffers)
     ]
     if not chosen:
         columns = ", ".join(dict.fromkeys(f"{dataset} {buffer}" for dataset, buffer, _ in run))
         raise InputError(f"No cell matches all of these filters together. The columns are: {columns}.")
+    if request.tuned and not any(grid.is_tuned(place.row) for grid, place in chosen):
+        held = ", ".join(dict.fromkeys(f"{each.method} under {each.protocol}" for each in request.tuned.tuned))
+        raise InputError(f"The settings file fits none of these runs. It has: {held or 'nothing'}.")
     return grids, chosen
 
 
@@ -193,7 +228,7 @@ def _effective_overrides(request: Request, chosen: list[tuple[Grid, Place]]) -> 
 def _resolvable(grid: Grid) -> dict[Place, Setup]:
     """The cells that could run. Those asked for are known to; overrides may not suit the others."""
     setups = {}
-    for place in grid.table.places:
+    for place in grid.places:
         try:
             setups[place] = grid.setup(place)
         except InputError:

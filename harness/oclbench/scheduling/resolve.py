@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from oclbench.base.errors import InputError
+from oclbench.base.errors import InputError, choose
 from oclbench.base.protocols import load_protocol
-from oclbench.base.settings import Settings
+from oclbench.base.settings import DEFAULT_WIDTHS, Settings
 from oclbench.base.specs import DatasetInfo, Setup
 from oclbench.base.validation import validate
 from oclbench.data.catalogue import KNOWN
 from oclbench.networks import last_map_size
 from oclbench.training.method import Method
+from oclbench.training.needs import Need
+from oclbench.training.registry import architectures, buffer_policies, plugins_defining
 
 
 def resolve(protocol: str, method: type[Method], data: DatasetInfo, buffer: int, overrides: Mapping[str, Any]) -> Setup:
@@ -19,11 +21,18 @@ def resolve(protocol: str, method: type[Method], data: DatasetInfo, buffer: int,
     if data.fingerprint and not data.listed_order and values.get("class_numbering") == "listed":
         values["class_numbering"] = "sorted"  # this copy has no list, and its description says so
     where = f"{method.title} on {data.name}"
+    try:
+        for key, known in (("network", [*DEFAULT_WIDTHS, *architectures()]), ("buffer_policy", buffer_policies())):
+            if key in values:
+                values[key] = choose(key, str(values[key]), known)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
     shared = {key: values.pop(key) for key in Settings.model_fields if key in values}
     settings, options = validate(Settings, shared, where), validate(method.options_class(), values, where)
     if problem := _problem(method, data, buffer, settings):
         raise InputError(f"{where}: {problem}")
-    return Setup(method.name, method.revision, data, buffer, settings, options)
+    plugins = plugins_defining(method.name, settings.network, settings.buffer_policy)
+    return Setup(method.name, method.revision, data, buffer, settings, options, plugins=plugins)
 
 
 def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Settings) -> str | None:
@@ -32,7 +41,15 @@ def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Set
     if data.classes % settings.tasks:
         splits = ", ".join(str(count) for count in range(1, data.classes + 1) if not data.classes % count)
         return f"{data.classes} classes do not split into {settings.tasks} tasks. Use --set tasks=N with: {splits}."
-    per_task = data.train_images // settings.tasks
+    if not isinstance(order := settings.class_order, str) and sorted(order) != list(range(data.classes)):
+        absent = sorted(set(range(data.classes)) - set(order))
+        lacks = f"; it lacks {', '.join(map(str, absent[:10]))}" if absent else ""
+        return f"class_order must list each of the classes 0 to {data.classes - 1} once{lacks}."
+    if settings.blur and Need.TASKS in method.needs:
+        return "it needs task boundaries, which blur removes. Leave it out by naming the others with --method."
+    per_task = int(data.train_images * (1 - settings.validation)) // settings.tasks
+    if settings.evaluate_every > (steps := settings.epochs * settings.tasks * per_task // settings.batch_size):
+        return f"the stream has about {steps} steps, so evaluate_every={settings.evaluate_every} is never reached."
     if settings.imbalance != "none":
         per_task = int(per_task / settings.imbalance_ratio)
     if settings.drop_last and settings.batch_size > per_task:
@@ -40,7 +57,7 @@ def _problem(method: type[Method], data: DatasetInfo, buffer: int, settings: Set
             f"a task has about {per_task} images, fewer than one batch of {settings.batch_size}, so nothing "
             "would be trained. Lower batch_size, or use --set drop_last=false."
         )
-    if settings.network != "conv3" and last_map_size(settings, data.size) < 2:
+    if settings.network in DEFAULT_WIDTHS.keys() - {"conv3"} and last_map_size(settings, data.size) < 2:
         return (
             f"this network shrinks {data.size}-pixel images to one pixel, where BatchNorm fails on a single "
             "image. Use larger images, stem=cifar or another network."

@@ -1,19 +1,19 @@
 """Splits a plan evenly, by a cost that is counted and not timed, so that every machine splits it alike."""
 
 import dataclasses
-from functools import cache
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
 
-from oclbench.base.settings import Settings
 from oclbench.base.specs import Setup
 from oclbench.data.catalogue import KNOWN
-from oclbench.networks import build_network
-from oclbench.scheduling.estimate import architecture_of, mean_step
+from oclbench.scheduling.estimate import architecture_key, mean_step, steps_of
 from oclbench.scheduling.plan import Plan
+from oclbench.training.registry import network_of
 
 _STEP_OVERHEAD = 10**8  # in multiplications: what a step costs however small its network
+_MULTIPLICATIONS: dict[Hashable, int] = {}
 
 
 def shard(plan: Plan, index: int, count: int) -> Plan:
@@ -32,15 +32,17 @@ def shard(plan: Plan, index: int, count: int) -> Plan:
 def run_cost(setup: Setup) -> int:
     # The catalogue's description, so that it does not matter whether this machine has prepared the dataset.
     data = KNOWN[setup.data.name].info if setup.data.name in KNOWN else setup.data
-    step = mean_step(dataclasses.replace(setup, data=data), torch.device("cpu"))
-    per_step = round(step.forward + 2 * step.backward) * _multiplications(architecture_of(setup), data.size)
-    return (per_step + _STEP_OVERHEAD) * data.train_images // setup.settings.batch_size
+    setup = dataclasses.replace(setup, data=data)
+    step, key = mean_step(setup, torch.device("cpu")), architecture_key(setup)
+    if key not in _MULTIPLICATIONS:
+        _MULTIPLICATIONS[key] = _multiplications(setup)
+    per_step = round(step.forward + 2 * step.backward) * _MULTIPLICATIONS[key]
+    return (per_step + _STEP_OVERHEAD) * round(steps_of(setup))
 
 
-@cache
-def _multiplications(architecture: Settings, size: int) -> int:
+def _multiplications(setup: Setup) -> int:
     """For one image, forward."""
-    network, counts = build_network(architecture, size, 10).eval(), []
+    network, size, counts = network_of(setup).eval(), setup.data.size, []
 
     def count(layer: nn.Conv2d | nn.Linear, _inputs: object, output: Tensor) -> None:
         counts.append(output.numel() * layer.weight[0].numel())

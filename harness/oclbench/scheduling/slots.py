@@ -3,11 +3,14 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import joblib
-import torch
 
 from oclbench.base.errors import InputError
+
+if TYPE_CHECKING:  # a worker is started before this process spends seconds importing torch
+    import torch
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,9 @@ class Slot:
     threads: int
 
     @property
-    def device(self) -> torch.device:
+    def device(self) -> "torch.device":
+        import torch
+
         return torch.device("cpu" if self.gpu is None else "cuda")
 
     @property
@@ -36,6 +41,8 @@ class Slot:
 
 def visible_gpus() -> list[str]:
     """The inherited entries as they are: they may be UUIDs, and need not start at 0."""
+    import torch
+
     count = torch.cuda.device_count()
     inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
     if inherited is None:

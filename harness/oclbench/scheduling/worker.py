@@ -7,14 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from oclbench.scheduling.signals import STOPPING, held_back
-
-if TYPE_CHECKING:  # a new worker runs `_start` before it spends seconds importing torch
-    from oclbench.scheduling.slots import Slot
+from oclbench.scheduling.slots import Slot
 
 Result = TypeVar("Result")
 
@@ -22,7 +20,7 @@ Result = TypeVar("Result")
 class Worker:
     """An executor of its own, because a dead process breaks every task of the pool that it belongs to."""
 
-    def __init__(self, slot: "Slot") -> None:
+    def __init__(self, slot: Slot) -> None:
         self.slot = slot
         self._executor: Any = None
 

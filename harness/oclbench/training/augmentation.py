@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oclbench.training.device import upload
 from oclbench.training.image_ops import blend, grey, resample, shift_hue
+from oclbench.training.tape import decide
 
 Floats = NDArray[np.float64]
 
@@ -28,18 +29,22 @@ class Augmentation:
         count, size = len(images), images.shape[-1]
         if self._kind == "none" or not count:
             return images
+        drawn = upload(decide(lambda: self._draw(count, size)), images.device)
         if self._kind != "full":
-            windows = draw_shifts(self._random, count, size, shared=self._kind == "partial")
-            return resample(images, upload(windows.astype(np.float32), images.device))
-
-        drawn = [draw_crops(self._random, count, size), *draw_jitter(self._random, count)]
-        drawn.append((self._random.random((count, 2)) < (_JITTER_CHANCE, _GREY_CHANCE)).astype(np.float64))
-        packed = upload(np.hstack(drawn, dtype=np.float32), images.device)
-        crops, before_hue, turns, after_hue, chances = packed.split([part.shape[1] for part in drawn], dim=1)
+            return resample(images, drawn)
+        crops, before_hue, turns, after_hue, chances = drawn.split([4, 9, 1, 9, 2], dim=1)
         is_jittered, is_grey = chances.bool()[:, :, None, None].split(1, dim=1)
         images = resample(images, crops)
         images = torch.where(is_jittered, jitter(images, before_hue, turns, after_hue), images)
         return torch.where(is_grey, grey(images), images)
+
+    def _draw(self, count: int, size: int) -> NDArray[np.float32]:
+        """A row of parameters for each image."""
+        if self._kind != "full":
+            return draw_shifts(self._random, count, size, shared=self._kind == "partial").astype(np.float32)
+        drawn = [draw_crops(self._random, count, size), *draw_jitter(self._random, count)]
+        chances = self._random.random((count, 2)) < (_JITTER_CHANCE, _GREY_CHANCE)
+        return np.hstack([*drawn, chances], dtype=np.float32)
 
 
 def jitter(images: Tensor, before_hue: Tensor, turns: Tensor, after_hue: Tensor) -> Tensor:

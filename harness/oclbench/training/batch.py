@@ -9,6 +9,7 @@ from torch import Tensor
 from oclbench.training.device import upload
 from oclbench.training.needs import UndeclaredError
 from oclbench.training.stream import Rows
+from oclbench.training.tape import varies
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Batch:
         """Each sample's task, from 0, on the host."""
         if self._tasks is None:
             raise UndeclaredError("batch.tasks")
+        varies("batch.tasks")
         return self._tasks
 
     def __len__(self) -> int:
@@ -38,7 +40,7 @@ class Batch:
             torch.cat([self.images, other.images]),
             torch.cat([self.labels, other.labels]),
             np.concatenate([self._rows, other._rows]),
-            None if self._tasks is None else np.concatenate([self.tasks, other.tasks]),
+            None if self._tasks is None or other._tasks is None else np.concatenate([self._tasks, other._tasks]),
             {name: torch.cat([self.extras[name], other.extras[name]]) for name in shared},
         )
 

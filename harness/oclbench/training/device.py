@@ -13,9 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oclbench.training.tape import placed
+
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A host array on the device, without waiting for it: a copy from unpinned memory would."""
+    if (fixed := placed(array)) is not None:
+        return fixed
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if device.type == "cuda":
         tensor = tensor.pin_memory()

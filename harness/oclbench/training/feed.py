@@ -13,6 +13,7 @@ from oclbench.training.batch import Batch
 from oclbench.training.device import has_room, upload
 from oclbench.training.needs import UndeclaredError
 from oclbench.training.stream import Rows
+from oclbench.training.tape import decide
 
 
 class Feed:
@@ -34,7 +35,7 @@ class Feed:
     def batch(self, rows: Rows) -> Batch:
         index = upload(rows, self.device)
         if self._device_images is None:
-            pixels = upload(self._host_images[rows], self.device)
+            pixels = upload(decide(self._host_images.__getitem__, rows), self.device)
         else:
             pixels = self._device_images.index_select(0, index)
         images = pixels.permute(0, 3, 1, 2) / 255  # stored NHWC, so this is channels-last already

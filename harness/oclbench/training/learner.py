@@ -9,13 +9,13 @@ import torch
 
 from oclbench.base.specs import RunSpec
 from oclbench.data.store import Dataset
-from oclbench.networks import build_network
 from oclbench.training.buffer import Buffer
 from oclbench.training.feed import Feed
 from oclbench.training.meter import Meter
 from oclbench.training.method import Context, Method
 from oclbench.training.needs import Need
 from oclbench.training.randomness import seeded_torch, set_torch_random_state, torch_random_state
+from oclbench.training.registry import buffer_policies, network_of
 from oclbench.training.snapshots import capture, restore
 from oclbench.training.stream import Rows, Stream
 from oclbench.training.traces import Tracer
@@ -23,16 +23,17 @@ from oclbench.training.traces import Tracer
 
 class Learner:
     def __init__(self, spec: RunSpec, method: type[Method], dataset: Dataset, device: torch.device) -> None:
-        settings, data = spec.setup.settings, spec.setup.data
+        settings = spec.setup.settings
         self.stream = Stream(spec, dataset.train.labels, all_at_once=Need.ALL_TASKS_AT_ONCE in method.needs)
         self.meter = Meter()
         self.tracer = Tracer()
         self._knows_tasks = Need.TASKS in method.needs
         self.feed = Feed(dataset.train, settings, device, self.stream.task_of_class if self._knows_tasks else None)
         task_classes = torch.from_numpy(self.stream.task_of_class == np.arange(settings.tasks)[:, None])
-        buffer = Buffer(spec.setup.buffer, self.feed, spec.seed, settings.batch_size)
+        policy = buffer_policies(spec.setup.plugins)[settings.buffer_policy]
+        buffer = Buffer(spec.setup.buffer, self.feed, spec.seed, settings.batch_size, policy)
         with seeded_torch(spec.seed, "network", device):
-            network = build_network(settings, data.size, data.classes).to(device)
+            network = network_of(spec.setup).to(device)
             network.body.register_forward_hook(self.meter)
             self.context = Context(
                 spec, device, self.stream, self.feed, network, buffer, self.tracer, task_classes.to(device)
@@ -42,7 +43,13 @@ class Learner:
     def step(self, rows: Rows) -> None:
         with self._metered():
             self.tracer.add("loss", self.method.step(self.feed.batch(rows)))
-        self.context.step_in_task += 1
+        self.count_step()
+
+    def count_step(self) -> None:
+        context = self.context
+        context.step_in_task += 1
+        if context.spec.setup.settings.epochs > 1:
+            context.buffer._is_repeat = context.step_in_task >= self.stream.first_pass_steps[context.task]
 
     def end_task(self) -> None:
         if self._knows_tasks:
@@ -50,6 +57,7 @@ class Learner:
                 self.method.end_task()
         self.context.task += 1
         self.context.step_in_task = 0
+        self.context.buffer._is_repeat = False
 
     def snapshot(self) -> dict[str, Any]:
         """All that the rest of training depends on, as tensors and plain values that `torch.save` takes."""
@@ -60,9 +68,9 @@ class Learner:
             "torch": torch_random_state(self.context.device),
         }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        """Makes a new learner of the same spec continue from `snapshot`."""
-        restore(self.method, snapshot["method"])
+    def restore(self, snapshot: dict[str, Any], *, rewinding: bool = False) -> None:
+        """Makes a new learner of the same spec continue from `snapshot`, or takes this one back to it."""
+        restore(self.method, snapshot["method"], rewinding=rewinding)
         self.context.task, self.context.step_in_task = snapshot["position"]
         self.meter.forward, self.meter.backward = snapshot["images"]
         set_torch_random_state(snapshot["torch"], self.context.device)

@@ -1,18 +1,19 @@
 """One run from its spec to its record: train through the stream, and evaluate after each task."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from oclbench.base.records import Cost, Record
+from oclbench.base.records import Anytime, Cost, Record
 from oclbench.base.specs import RunSpec
 from oclbench.data.store import Dataset
 from oclbench.training.device import clock, peak_memory, reset_peak_memory
 from oclbench.training.evaluation import DivergedError, Evaluation, evaluate
 from oclbench.training.feed import Feed
+from oclbench.training.graphs import GraphedSteps
 from oclbench.training.learner import Learner
 from oclbench.training.method import Method
 from oclbench.training.randomness import seeded_torch
@@ -34,9 +35,15 @@ class Run:
         self.learner = Learner(spec, method, dataset, device)
         self.test = Feed(dataset.test, spec.setup.settings, device, None)
         self.evaluations: list[Evaluation] = []
+        self.anytime: list[Anytime] = []
+        self.graphs: GraphedSteps | None = None
         self.cost = Cost()
         self._divergence: str | None = None
         self._training_since: float | None = None
+
+    def use_graphs(self, tell: Callable[[str], None]) -> None:
+        if self.device.type == "cuda":
+            self.graphs = GraphedSteps(self.learner, tell)
 
     def train(self) -> Record:
         for _ in self.steps():
@@ -46,7 +53,7 @@ class Run:
     def steps(self, state: dict[str, Any] | None = None) -> Iterator[float]:
         """Trains from the start or from `state`, yielding the share done at each point where `state()` is whole."""
         learner, context, total = self.learner, self.learner.context, self.learner.stream.steps
-        window = -(-total // _TRACE_POINTS)
+        window, every = -(-total // _TRACE_POINTS), self.spec.setup.settings.evaluate_every
         with seeded_torch(self.spec.seed, "training", self.device):
             if state:
                 self._restore(state)
@@ -56,15 +63,18 @@ class Run:
                         self._start_clock()
                         if at % window == 0:
                             learner.feed.prefetch(np.concatenate(batches[at : at + 2 * window]))
-                        learner.step(batches[at])
+                        (self.graphs or learner).step(batches[at])
                         self.cost.steps += 1
                         ends_window = (at + 1) % window == 0 or at + 1 == len(batches)
                         if ends_window and not learner.tracer.flush(self.cost.steps):
                             raise DivergedError(f"the loss or a traced value was not finite by step {self.cost.steps}")
+                        if every and self.cost.steps % every == 0:
+                            accuracy = self._evaluate(context.task + 1).accuracy
+                            self.anytime.append(Anytime(step=self.cost.steps, accuracy=[round(a, 4) for a in accuracy]))
                         yield self.cost.steps / total
                     self._start_clock()
                     learner.end_task()
-                    self._evaluate()
+                    self.evaluations.append(self._evaluate(context.task))
                     yield self.cost.steps / total
             except DivergedError as error:
                 self._divergence = str(error)
@@ -77,6 +87,7 @@ class Run:
             "learner": self.learner.snapshot(),
             "traces": self.learner.tracer.snapshot(),
             "evaluations": [dataclasses.asdict(evaluation) for evaluation in self.evaluations],
+            "anytime": [each.model_dump() for each in self.anytime],
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -86,6 +97,7 @@ class Run:
             raise UnfitStateError(str(error)) from None
         self.learner.tracer.restore(state["traces"], self.device)
         self.evaluations = [Evaluation(**values) for values in state["evaluations"]]
+        self.anytime = [Anytime(**values) for values in state.get("anytime", [])]
         self.cost = Cost(**state["cost"])
 
     def _start_clock(self) -> None:
@@ -97,12 +109,13 @@ class Run:
             self.cost.train_seconds += clock(self.device) - self._training_since
             self._training_since = None
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, phases: int) -> Evaluation:
         self._stop_clock()
         learner, started = self.learner, clock(self.device)
-        seen, size = learner.stream.tasks_seen(learner.context.task), self.spec.setup.data.size
-        self.evaluations.append(evaluate(learner.method, self.test, learner.stream.task_of_class, seen, size))
+        seen, size = learner.stream.tasks_seen(phases), self.spec.setup.data.size
+        evaluation = evaluate(learner.method, self.test, learner.stream.task_of_class, seen, size)
         self.cost.evaluation_seconds += clock(self.device) - started
+        return evaluation
 
     def _measured(self) -> Cost:
         self._stop_clock()
@@ -122,6 +135,7 @@ class Run:
             "diverged" if self._divergence else "done",
             error=self._divergence,
             accuracy=[evaluation.accuracy for evaluation in self.evaluations],
+            anytime=self.anytime,
             class_order=self.learner.stream.class_order.tolist(),
             task_confusion=[evaluation.task_confusion for evaluation in self.evaluations],
             class_correct=[evaluation.class_correct for evaluation in self.evaluations],

@@ -23,7 +23,8 @@ from oclbench.training.feed import Feed
 from oclbench.training.needs import Need, UndeclaredError
 from oclbench.training.randomness import generator
 from oclbench.training.stream import Rows, Stream
-from oclbench.training.traces import Tracer
+from oclbench.training.tape import varies
+from oclbench.training.traces import ABSENT, Tracer
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Method(ABC):
     needs: ClassVar[frozenset[Need]] = frozenset()
     replays: ClassVar[bool] = True  # false for a method that leaves the buffer empty
     readings: ClassVar[tuple[str, ...]] = ()  # options that choose a reading of the paper; captions name them
+    cheaper: ClassVar[dict[str, Any]] = {}  # options that save time; `--dry-run` says how much
 
     options: Options  # annotate this with your own subclass
 
@@ -120,14 +122,16 @@ class Method(ABC):
         values = upload(array.astype(np.float32) if array.dtype.kind == "f" else array, self.device)
         return values.to(self.network.head.weight.dtype) if values.is_floating_point() else values
 
-    def trace(self, name: str, values: Tensor, at: Rows | None = None) -> None:
-        """Logs a scalar or a vector to the record. `at` places the entries, such as one for each task."""
-        self._context.tracer.add(name, values, at)
+    def trace(self, name: str, values: Tensor, at: Rows | None = None, *, where: Tensor | None = None) -> None:
+        """Logs a scalar or a vector to the record. `at` places the entries; `where` masks those that have a value."""
+        self._context.tracer.add(name, values if where is None else values.float().masked_fill(~where, ABSENT), at)
 
     def revisit(self, batch_size: int, most: int | None = None) -> Iterator[Batch]:
         """For `end_task`: the task's samples again, in the stream's shuffled order, up to `most` of them."""
         context = self._declared("self.revisit", Need.SECOND_PASS)
-        seen = context.stream.phases[context.task][: context.step_in_task]
+        seen = context.stream.phases[context.task][
+            : min(context.step_in_task, context.stream.first_pass_steps[context.task])
+        ]
         rows = np.concatenate(seen)[:most] if seen else np.zeros(0, np.int64)
         return (context.feed.batch(rows[start : start + batch_size]) for start in range(0, len(rows), batch_size))
 
@@ -139,6 +143,7 @@ class Method(ABC):
     @property
     def step_in_task(self) -> int:
         """The steps finished since the task began."""
+        varies("self.step_in_task")
         return self._declared("self.step_in_task").step_in_task
 
     @property

@@ -69,7 +69,8 @@ def _describe(value: Any, path: str) -> _Node:
     return {"kind": "object"}
 
 
-def restore(method: Method, snapshot: _Node) -> None:
+def restore(method: Method, snapshot: _Node, *, rewinding: bool = False) -> None:
+    """When `rewinding`, the method has gone on since the snapshot, and loses any attributes that it gained."""
     values: dict[int, Any] = {}
 
     def decode(node: Any, fresh: Any, path: str) -> Any:
@@ -80,8 +81,10 @@ def restore(method: Method, snapshot: _Node) -> None:
             if fresh is None and node["kind"] in ("object", "generator", "torch-generator", "optimiser", "fixed"):
                 raise SnapshotError(f"{path} was made after `setup`. Make it there, and change it in place later")
             values[id(node)] = fresh  # for an object that leads back to itself
-            if node["kind"] == "object" and (unsaved := parts(fresh).keys() - node["parts"].keys()):
-                raise SnapshotError(f"{path}.{min(unsaved)} did not exist when this was saved")
+            for unsaved in sorted(parts(fresh).keys() - node["parts"].keys()) if node["kind"] == "object" else []:
+                if not rewinding:
+                    raise SnapshotError(f"{path}.{unsaved} did not exist when this was saved")
+                delattr(fresh, unsaved)
             own = {} if fresh is None or "parts" not in node else parts(fresh)
             inner = {key: decode(part, own.get(key), f"{path}.{key}") for key, part in node.get("parts", {}).items()}
             values[id(node)] = _rebuild(node, fresh, inner, method.device)

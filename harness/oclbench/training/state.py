@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from oclbench.base.settings import Options
+from oclbench.training.augmentation import Augmentation
+from oclbench.training.buffer import Buffer
 from oclbench.training.feed import Feed
 from oclbench.training.method import Context, Method
 
@@ -38,18 +40,38 @@ def parts(value: Any) -> dict[Any, Any]:
     return {} if isinstance(value, Tensor) else getattr(value, "__dict__", {})
 
 
-def held(method: Method) -> Iterator[tuple[str, Any]]:
+def held(method: Method, skip: tuple[type, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every value of the method's state, once, with its path."""
     visited: dict[int, Any] = {}  # holding each value keeps its id from being reused
 
     def walk(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if id(value) not in visited and not is_fixed(value):
+        if id(value) not in visited and not is_fixed(value) and not isinstance(value, skip):
             visited[id(value)] = value
             yield path, value
             for key, part in parts(value).items():
                 yield from walk(f"{path}.{key}", part)
 
     return walk("self", method)
+
+
+def host_facts(method: Method) -> dict[str, object]:
+    """What a graph would freeze: plain values, and which tensors are held. The core's own choices are left out."""
+    facts: dict[str, object] = {}
+    for path, value in held(method, skip=(Buffer, Augmentation)):
+        if isinstance(value, Tensor):
+            facts[path] = value.data_ptr()
+        elif isinstance(value, np.ndarray):
+            facts[path] = value.tobytes()
+        elif isinstance(value, np.random.Generator):
+            facts[path] = value.bit_generator.state
+        elif isinstance(value, torch.optim.Optimizer):
+            facts[path] = [{**group, "params": None} for group in value.param_groups]
+        elif isinstance(value, set):
+            facts[path] = sorted(map(repr, value))
+        for key, part in parts(value).items():
+            if isinstance(part, int | float | str | np.generic | None):
+                facts[f"{path}.{key}"] = part
+    return facts
 
 
 def kept_bytes(method: Method, image_bytes: int) -> int:

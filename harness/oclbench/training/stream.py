@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from oclbench.base.settings import Settings
 from oclbench.base.specs import RunSpec
 from oclbench.data.canonical import Labels
+from oclbench.data.held_out import is_held_out
 from oclbench.training.randomness import generator
 
 Rows = NDArray[np.int64]
@@ -19,16 +20,24 @@ class Stream:
         order = np.array(setup.numbering or range(setup.data.classes))
         if settings.class_order == "shuffled":
             np.random.RandomState(spec.seed).shuffle(order)  # the legacy generator gives the authors' orders
+        elif settings.class_order != "natural":
+            order = order[list(settings.class_order)]
         self.class_order = order.reshape(settings.tasks, -1)
         self.task_of_class = np.argsort(order) // self.class_order.shape[1]
 
         rows = _training_rows(labels, order, settings)
+        rows = rows[~is_held_out(labels, settings.validation)[rows]]
         groups = [rows[self.task_of_class[labels[rows]] == task] for task in range(settings.tasks)]
         shuffle = generator(spec.seed, "stream")
-        self.phases = [
-            _batches(shuffle.permutation(group), settings.batch_size, settings.drop_last)
-            for group in ([rows] if all_at_once else groups)
-        ]
+        groups = [shuffle.permutation(group) for group in ([rows] if all_at_once else groups)]
+        if settings.blur:
+            groups = _blurred(groups, settings.blur, generator(spec.seed, "blur"))
+        self.phases = [_batches(group, settings) for group in groups]
+        self.first_pass_steps = [len(batches) for batches in self.phases]
+        again = generator(spec.seed, "passes")
+        for _ in range(settings.epochs - 1):
+            for batches, group in zip(self.phases, groups, strict=True):
+                batches += _batches(again.permutation(group), settings)
 
     def tasks_seen(self, phases_done: int) -> int:
         return phases_done * len(self.class_order) // len(self.phases)
@@ -51,6 +60,14 @@ def _training_rows(labels: Labels, order: Rows, settings: Settings) -> Rows:
     return np.sort(np.concatenate(kept))
 
 
-def _batches(rows: Rows, size: int, drop_last: bool) -> list[Rows]:
-    end = len(rows) - len(rows) % size if drop_last else len(rows)
+def _blurred(groups: list[Rows], blur: float, random: np.random.Generator) -> list[Rows]:
+    """Each sample moves by up to `blur`/2 of a task, so one task's share falls linearly as the next one's rises."""
+    times = np.concatenate([task + np.arange(len(group)) / len(group) for task, group in enumerate(groups)])
+    order = np.argsort(times + random.uniform(-blur / 2, blur / 2, len(times)))
+    return np.split(np.concatenate(groups)[order], np.cumsum([len(group) for group in groups])[:-1])
+
+
+def _batches(rows: Rows, settings: Settings) -> list[Rows]:
+    size = settings.batch_size
+    end = len(rows) - len(rows) % size if settings.drop_last else len(rows)
     return [rows[start : start + size] for start in range(0, end, size)]

@@ -63,7 +63,7 @@ def _draw_bars(axes: Axes, series: Sequence[Series], by_seed: list[Floats], past
 def stream_figure(series: Sequence[Series]) -> Figure | None:
     """Accuracy on the tasks seen so far, after each task."""
     figure = new_figure(COLUMN, 1.9)
-    axes, tasks = figure.subplots(), len(series[0].records[0].class_order)
+    axes, tasks = figure.subplots(), series[0].records[0].tasks
     for each in series:
         values = np.array([[fmean(row) for row in record.accuracy] for record in each.records])
         after, mean = [len(row) for row in each.records[0].accuracy], values.mean(axis=0)
@@ -76,7 +76,7 @@ def stream_figure(series: Sequence[Series]) -> Figure | None:
 
 
 def radar_figure(series: Sequence[Series]) -> Figure | None:
-    tasks = len(series[0].records[0].class_order)
+    tasks = series[0].records[0].tasks
     if tasks < 3:
         return None
     figure = new_figure(COLUMN, 2.9)
@@ -101,6 +101,8 @@ def radar_figure(series: Sequence[Series]) -> Figure | None:
 
 def cost_figure(series: Sequence[Series], hardware: Hardware | None) -> Figure | None:
     """Accuracy against images processed, which no hardware changes, and against time where it was measured."""
+    if not (series := [each for each in series if not each.records[0].imported]):
+        return None
     timed = [timed_alone(each.records, hardware) for each in series]
     costs: dict[str, list[list[float]]] = {
         "Images forward and backward": [

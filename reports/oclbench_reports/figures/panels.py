@@ -39,7 +39,7 @@ def mean_task_weights(records: list[Record]) -> tuple[list[int], Floats]:
     """Steps, and each task's weight there (NaN where it has none), averaged over seeds."""
     traces = [record.traces["task_weights"] for record in records]
     points = min(len(trace.steps) for trace in traces)  # class orders can differ in length by a few steps
-    weights = np.full((len(traces), points, len(records[0].class_order)), np.nan)
+    weights = np.full((len(traces), points, records[0].tasks), np.nan)
     for seed, trace in enumerate(traces):
         for point, values in enumerate(trace.values[:points]):
             weights[seed, point, : len(values)] = np.array(values, float)
@@ -56,7 +56,7 @@ def confusion_figure(series: Sequence[Series]) -> Figure | None:
 def confusion_beside_published(series: Sequence[Series]) -> Figure | None:
     panels: list[Panel] = []
     for each in series:
-        if (printed := published_confusion().get(each.records[0].method)) is not None:
+        if each.records[0].task_confusion and (printed := published_confusion().get(each.records[0].method)):
             panels.append(
                 (f"{each.name}, ours (n={len(each.records)})", partial(_draw_confusion, task_confusion(each.records)))
             )
@@ -66,15 +66,13 @@ def confusion_beside_published(series: Sequence[Series]) -> Figure | None:
 
 def accuracy_figure(series: Sequence[Series]) -> Figure | None:
     panels = [(each.label, partial(_draw_accuracy, mean_rows(each.records))) for each in series]
-    return _grid(
-        panels, "After task", "Accuracy (%)", _task_colours(len(series[0].records[0].class_order)), "Task tested"
-    )
+    return _grid(panels, "After task", "Accuracy (%)", _task_colours(series[0].records[0].tasks), "Task tested")
 
 
 def weights_figure(series: Sequence[Series]) -> Figure | None:
     traced = [each for each in series if all("task_weights" in record.traces for record in each.records)]
     panels = [(each.label, partial(_draw_weights, *mean_task_weights(each.records))) for each in traced]
-    return _grid(panels, "Step", "Weight", _task_colours(len(series[0].records[0].class_order)), "Task")
+    return _grid(panels, "Step", "Weight", _task_colours(series[0].records[0].tasks), "Task")
 
 
 def _task_colours(tasks: int) -> ScalarMappable:

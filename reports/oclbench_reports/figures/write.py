@@ -57,7 +57,9 @@ def write_figures(sheets: Sequence[Sheet], illustrations: Sequence[Illustration]
 def _write_scenario(sheet: Sheet, scenario: Scenario, out: Path) -> Iterator[Drawn]:
     gathered, table = sheet.gathered, sheet.gathered.table
     cells = {row: gathered.cell(Place(row, scenario)) for row in table.rows_in(scenario)}
-    series = make_series((row, table.row_name(row), cell.done) for row, cell in cells.items() if cell.done)
+    names = {row: table.row_name(row) + " (stale)" * cell.is_stale for row, cell in cells.items()}
+    series = make_series((row, names[row], cell.done) for row, cell in cells.items() if cell.done)
+    series = [each for each in series if each.records[0].tasks == series[0].records[0].tasks]  # they share axes
     if not series:
         return
     where = gathered.scenario_name(scenario)
@@ -85,7 +87,9 @@ def _drawings(sheet: Sheet, scenario: Scenario) -> dict[str, Draw]:
         "stream": overlays.stream_figure,
         "radar": overlays.radar_figure,
         "cost": partial(overlays.cost_figure, hardware=sheet.entries.hardware),
-        "sweep": partial(sweep_figure, settings={row: table.rows[row].set for row in table.rows_in(scenario)}),
+        "sweep": partial(
+            sweep_figure, settings={row: table.rows[row].set for row in sheet.gathered.manifest.base.rows_in(scenario)}
+        ),
     }
     drawings: dict[str, Draw] = {kind: known[kind] for kind in table.figures}
     if sheet.name == "figure-3":  # the plain table alone, never a smoke run or a variation

@@ -88,15 +88,15 @@ def line(cells: list[str]) -> str:
 
 
 def superscript(entry: Entry) -> str:
-    marks = entry.marks.replace(TROUBLE, r"\dagger")
+    marks = entry.marks.replace(TROUBLE, r"\dagger ").strip()
     return f"^{{{marks}}}" if marks else ""
 
 
 def cell(entry: Entry) -> str:
     above = superscript(entry)
-    if entry.summary is None:
+    if entry.shown is None:
         return escape(entry.text) + (f"${above}$" if above else "")
-    mean, spread = entry.summary.parts(entry.decimals)
+    mean, spread = entry.shown.parts(entry.decimals)
     if entry.is_best:
         mean = rf"\mathbf{{{mean}}}"
     below = rf"_{{\pm {spread}}}" if spread else ""

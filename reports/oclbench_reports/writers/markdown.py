@@ -22,5 +22,5 @@ def to_markdown(sheet: Sheet) -> str:
 
 
 def _cell(entry: Entry) -> str:
-    text = entry.summary.text(entry.decimals) if entry.summary else escape(entry.text)
+    text = entry.shown.text(entry.decimals) if entry.shown else escape(entry.text)
     return (f"**{text}**" if entry.is_best else text) + (f"<sup>{entry.marks}</sup>" if entry.marks else "")

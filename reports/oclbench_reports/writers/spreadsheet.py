@@ -3,15 +3,25 @@
 import csv
 import io
 
+from oclbench.base.tables import Place
+from oclbench_reports.entries import Entry
 from oclbench_reports.sheet import Sheet
 from oclbench_reports.writers.macros import macro_key
 
-_HEADERS = "table row method dataset buffer column metric mean spread spread_kind n best left_out published verdict key"
+_HEADERS = (
+    "table row method dataset buffer column metric mean spread spread_kind n best left_out published verdict key origin"
+)
 
 
 def _text(text: str) -> str:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _origin(sheet: Sheet, place: Place, entry: Entry) -> str:
+    if entry.summary is None:
+        return "published" if entry.quoted else ""
+    return "stale" if entry.is_stale else sheet.gathered.manifest.kind_of(place.row) or "run"
 
 
 def to_csv(sheet: Sheet) -> str:
@@ -28,6 +38,7 @@ def to_csv(sheet: Sheet) -> str:
             "; ".join(f"{reason} {' '.join(map(str, seeds))}" for reason, seeds in troubles),
             *((comparison.published.mean, comparison.verdict) if comparison else (None, None)),
             macro_key(sheet.keys[place], name),
+            _origin(sheet, place, entry),
         ]
         writer.writerow([_text(value) if isinstance(value, str) else value for value in values])
     return file.getvalue()

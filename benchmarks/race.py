@@ -1,0 +1,68 @@
+"""Times several sides in turns, so that a noisy machine slows them alike."""
+
+import os
+import time
+from contextlib import ExitStack
+from statistics import median
+
+from joblib.externals.loky import ProcessPoolExecutor
+
+from oclbench.training.device import clock, configure, peak_memory
+
+_SECONDS_A_TURN = 1.5
+_built = {}
+
+
+def _build(side, case, slot):
+    configure(slot.device, slot.threads)
+    _built.update(step=side(case, slot.device), device=slot.device)
+    _built["step"]()
+
+
+def _turn():
+    """Seconds for a step, and the peak memory."""
+    device, steps = _built["device"], 0
+    started = clock(device)
+    while time.perf_counter() - started < _SECONDS_A_TURN:
+        _built["step"]()
+        steps += 1
+    return (clock(device) - started) / steps, peak_memory(device)
+
+
+class Race:
+    """`sides` maps a name to (side, case). Each has processes of its own, one for every slot, which run at once."""
+
+    def __init__(self, sides, slots, rounds, untuned=()):
+        """The sides in `untuned` keep the system allocator's own settings, as they would outside oclbench."""
+        self.seconds, self.memory = {name: [] for name in sides}, {}
+        for name in [name for name in os.environ if name.startswith("MALLOC_")]:
+            del os.environ[name]
+        with ExitStack() as stack:
+            pools = {}
+            for name, (side, case) in sides.items():
+                pools[name] = [stack.enter_context(_pool(slot, name in untuned)) for slot in slots]
+                for build in [
+                    pool.submit(_build, side, case, slot) for pool, slot in zip(pools[name], slots, strict=True)
+                ]:
+                    build.result()
+            for _ in range(rounds):
+                for name, own in pools.items():
+                    turns = [future.result() for future in [pool.submit(_turn) for pool in own]]
+                    self.seconds[name].append(1 / sum(1 / seconds for seconds, _ in turns))
+                    self.memory[name] = turns[0][1]
+
+    def ratio(self, over, under):
+        """The median over rounds, and their range."""
+        ratios = [a / b for a, b in zip(self.seconds[over], self.seconds[under], strict=True)]
+        return f"{median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def _pool(slot, is_untuned):
+    environment = {name: value for name, value in slot.environment.items() if not (is_untuned and "MALLOC" in name)}
+    return ProcessPoolExecutor(1, env=environment, initializer=_never_retire)
+
+
+def _never_retire():
+    from joblib.externals.loky import process_executor
+
+    process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")  # or loky would replace a process that has grown

@@ -1,0 +1,89 @@
+"""Our step and its floor. A side is built from a `Case`, and is a function that takes one whole step."""
+
+import dataclasses
+from copy import deepcopy
+from itertools import cycle
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from oclbench.base.specs import DatasetInfo, RunSpec
+from oclbench.data.store import Dataset, Split
+from oclbench.scheduling.resolve import resolve
+from oclbench.training.graphs import CHECKED_STEPS, GraphedSteps
+from oclbench.training.learner import Learner
+from oclbench.training.registry import find_method, network_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """The last task of a stream of noise with CIFAR's shape, with a full buffer. Time does not depend on pixels."""
+
+    method: str
+    protocol: str = "fairocl"
+    dataset: str = "cifar10"
+    buffer: int = 200
+    images: int = 10_000
+    settings: dict = dataclasses.field(default_factory=dict)
+
+    def but(self, **settings):
+        return dataclasses.replace(self, settings=self.settings | settings)
+
+    @property
+    def setup(self):
+        classes = 100 if self.dataset == "cifar100" else 10
+        info = DatasetInfo(name=self.dataset, classes=classes, size=32, train_images=self.images, test_images=0)
+        settings = {"network": "reduced-resnet18", "class_order": "natural"} | self.settings
+        return resolve(self.protocol, find_method(self.method), info, self.buffer, settings)
+
+    def split(self):
+        pixels = np.random.default_rng(0).integers(0, 256, (self.images, 32, 32, 3), np.uint8)
+        return Split(pixels, np.arange(self.images) % self.setup.data.classes)
+
+
+def ours(case, device, graphs=False):
+    setup, split = case.setup, case.split()
+    learner = Learner(RunSpec(setup, 0), find_method(case.method), Dataset(setup.data, split, split), device)
+    phases = learner.stream.phases
+    for task, batches in enumerate(phases):
+        for batch in map(learner.feed.batch, batches):
+            logits = {"logits": batch.images.new_zeros(len(batch), setup.data.classes)} if "der" in case.method else {}
+            learner.method.buffer.add(batch, **logits)
+        if task + 1 < len(phases):
+            learner.end_task()
+    learner.context.step_in_task = 10  # POCL's released code idles at first
+    stepper = GraphedSteps(learner, print) if graphs else learner
+    batches = cycle([rows for rows in phases[-1] if len(rows) == setup.settings.batch_size])
+
+    def step():
+        stepper.step(next(batches))
+
+    for _ in range(2 + CHECKED_STEPS if graphs else 0):
+        step()
+    return step
+
+
+def graphed(case, device):
+    return ours(case, device, graphs=True)
+
+
+def floor(case, device):
+    """The same forward and backward passes on a fixed tensor, and the optimiser's step."""
+    setup = case.setup
+    stream, replay = setup.settings.batch_size, setup.settings.replay_batch
+    sizes = {"er": [stream + replay], "der++": [stream, replay, replay], "er-mkd": [stream + replay] * 2}[case.method]
+    network = network_of(setup).to(device)
+    teacher = deepcopy(network).requires_grad_(False) if case.method == "er-mkd" else None
+    optimiser = torch.optim.Adam(network.parameters(), setup.settings.lr, fused=True)
+    images = torch.rand(max(sizes), 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
+    labels = torch.arange(max(sizes), device=device) % 10
+
+    def step():
+        if teacher:
+            teacher(images)
+        optimiser.zero_grad()
+        sum(F.cross_entropy(network(images[:size]), labels[:size]) for size in sizes).backward()
+        optimiser.step()
+
+    return step

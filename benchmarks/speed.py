@@ -1,0 +1,144 @@
+"""Whole steps against the floor, Avalanche and plain code, as ratios, on whatever device there is.
+
+    python benchmarks/speed.py [SECTION ...] [--rounds N] [--device D]
+
+Avalanche's rows need `pip install '.[oracle]'`.
+"""
+
+import argparse
+import dataclasses
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from avalanche_side import avalanche
+from oclbench.scheduling.slots import make_slots
+from oclbench.training.device import device_name
+from plain import plain
+from race import Race
+from sides import Case, floor, graphed, ours
+
+
+def show(what, result):
+    print(f"| {what} | {result} |", flush=True)
+
+
+def against_floor(slots, rounds):
+    for method in ("er", "der++", "er-mkd"):
+        race = Race({"ours": (ours, Case(method)), "floor": (floor, Case(method))}, slots[:1], rounds)
+        show(f"{method}: our step over the floor", race.ratio("ours", "floor"))
+
+
+def against_avalanche(slots, rounds):
+    if not find_spec("avalanche"):
+        return show("Avalanche", "not measured: it is not installed")
+    has_bf16 = torch.cuda.is_bf16_supported() if slots[0].gpu else torch.cpu._is_avx512_bf16_supported()
+    for method in ("er", "der++"):
+        for network, precision in (("reduced-resnet18", "fp32"), ("resnet18", "bf16")):
+            what = f"{method}, {network}, ours in {precision}: our steps an hour over Avalanche's, whole machine"
+            if precision == "bf16" and not has_bf16:
+                show(what, "not measured: no bf16 here")
+                continue
+            case = Case(method).but(network=network)
+            sides = {"ours": (ours, case.but(precision=precision)), "theirs": (avalanche, case)}
+            show(what, Race(sides, slots, rounds, untuned=["theirs"]).ratio("theirs", "ours"))
+    return None
+
+
+def against_plain(slots, rounds):
+    pocl = Case("pocl", "pocl", buffer=1000)
+    for case in (Case("er-mkd"), Case("fairocl"), pocl, pocl.but(network="conv3")):
+        race = Race({"ours": (ours, case), "plain": (plain, case)}, slots[:1], rounds, untuned=["plain"])
+        show(f"{case.method}, {case.setup.settings.network}: the plain step over ours", race.ratio("plain", "ours"))
+
+
+def grouped(slots, rounds):
+    twenty = Case("fairocl", dataset="cifar100", buffer=2000).but(tasks=20, batch_size=16, replay_batch=256)
+    for case in (Case("fairocl"), twenty):
+        sides = {
+            "grouped": (ours, case.but(gradients="grouped")),
+            "exact": (ours, case),
+            "er-mkd": (ours, dataclasses.replace(case, method="er-mkd")),
+        }
+        race, tasks = Race(sides, slots[:1], rounds), case.setup.settings.tasks
+        show(f"fairocl, {tasks} tasks: grouped over er-mkd", race.ratio("grouped", "er-mkd"))
+        show(f"fairocl, {tasks} tasks: exact over grouped", race.ratio("exact", "grouped"))
+
+
+def scaling(slots, rounds):
+    case = Case("der++", buffer=500)
+    larger = {"buffer": dataclasses.replace(case, buffer=5000), "dataset": dataclasses.replace(case, images=100_000)}
+    race = Race({name: (ours, each) for name, each in {"usual": case, **larger}.items()}, slots[:1], rounds)
+    for name, each in larger.items():
+        grown, data = (race.memory[name] - race.memory["usual"]) / 1e6, (each.images - case.images) * 3072 / 1e6
+        memory = f"memory {grown:+.0f} MB, for {data:+.0f} MB of images"
+        show(f"der++: a step with ten times the {name}", f"{race.ratio(name, 'usual')}; {memory}")
+
+
+def graphs(slots, rounds):
+    if not slots[0].gpu:
+        return show("CUDA graphs", "not measured: no GPU here")
+    for method in ("er", "der++", "er-mkd", "fairocl"):
+        case = Case(method).but(network="resnet18")
+        race = Race({"eager": (ours, case), "graph": (graphed, case)}, slots[:1], rounds)
+        seconds = f"5,000 steps of the last task in {5000 * median(race.seconds['graph']):.0f} s"
+        show(f"{method}, resnet18: an eager step over a replayed one", f"{race.ratio('eager', 'graph')}; {seconds}")
+    return None
+
+
+def start(slots, rounds):
+    """A checkpoint after every step shows when the first has ended."""
+    with TemporaryDirectory() as folder:
+        bench, split = [sys.executable, "-m", "oclbench"], Case("er", images=50_000).split()
+        arrays = {"x_train": split.images, "y_train": split.labels}
+        np.savez(Path(folder, "noise.npz"), **arrays, x_test=split.images[:1000] // 2, y_test=split.labels[:1000])
+        quietly = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run(
+            [*bench, "data", "prepare", "noise", "--from", "noise.npz", "--data", "data"], check=True, **quietly
+        )
+        run = "run --protocol pocl --method er --dataset noise --buffer 1000 --checkpoint-every 0 --data data"
+        times = []
+        for number in range(rounds):
+            started, flags = time.perf_counter(), ["--results", str(number), "--device", slots[0].device.type]
+            with subprocess.Popen([*bench, *run.split(), *flags], **quietly) as process:
+                while not any(Path(folder, str(number)).glob("checkpoints/*.pt")):
+                    assert process.poll() is None, "the run ended early"
+                    time.sleep(0.02)
+                times.append(time.perf_counter() - started)
+                process.terminate()
+    show(
+        "from `bench run` to the end of the first step", f"{median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
+    )
+
+
+SECTIONS = {
+    "floor": against_floor,
+    "avalanche": against_avalanche,
+    "plain": against_plain,
+    "grouped": grouped,
+    "scaling": scaling,
+    "graphs": graphs,
+    "start": start,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(SECTIONS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    if strays := set(arguments.sections) - SECTIONS.keys():
+        parser.error(f"unknown section '{strays.pop()}'. Choose from: {', '.join(SECTIONS)}")
+    machine = make_slots(arguments.device, None, 1, one_per_device=False)
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{device_name(machine[0].device)} × {len(machine)} ({capability}), torch {torch.__version__}\n")
+    print("| | Median over rounds (range) |\n|---|---|")
+    for section in arguments.sections or SECTIONS:
+        SECTIONS[section](machine, arguments.rounds)

@@ -1,0 +1,37 @@
+"""Runs on this machine, with their progress and an estimate of their time."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from rich.console import Console
+
+from oclbench.base.records import Record
+from oclbench.cli.plan_view import PlanView
+from oclbench.cli.progress import RunProgress
+from oclbench.scheduling.local import LocalScheduler
+from oclbench.scheduling.slots import Slot, make_slots
+
+
+def slots_for(arguments: Namespace, *, is_timed: bool) -> list[Slot]:
+    return make_slots(arguments.device, arguments.jobs, arguments.threads, one_per_device=is_timed)
+
+
+def share_gpus(scheduler: LocalScheduler, view: PlanView, arguments: Namespace) -> None:
+    if view.slots[0].gpu and not arguments.jobs and not view.plan.is_timed and len(view.missing) > len(view.slots):
+        view.slots = scheduler.share_gpus(view.setups)
+
+
+def run_locally(
+    scheduler: LocalScheduler, view: PlanView, known: Mapping[str, Record], arguments: Namespace, console: Console
+) -> dict[str, Record]:
+    share_gpus(scheduler, view, arguments)
+    if arguments.graphs and not view.slots[0].gpu:
+        console.print("--graphs needs a GPU, so these runs are eager.")
+    progress = RunProgress(console, view)
+    with ExitStack() as stack:
+        if view.slots[0].gpu or view.plan.is_timed:  # a measurement beside the runs would disturb both
+            progress.take_estimate(scheduler.estimate(view.setups))
+        else:
+            stack.enter_context(scheduler.estimating(view.setups, progress.has_begun, progress.take_estimate))
+        return scheduler.run(view.missing, known, stack.enter_context(progress))

@@ -1,0 +1,75 @@
+"""What is settled before any run starts, so that a mistake costs seconds and not a place in a queue."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from oclbench.base.errors import InputError, SetupError
+from oclbench.base.files import require_writable
+from oclbench.base.plugins import describe_error
+from oclbench.base.specs import Setup
+from oclbench.base.workspace import Workspace
+from oclbench.data.catalogue import Download
+from oclbench.data.prepare import locate
+from oclbench.data.store import Store
+from oclbench.scheduling.estimate import life_size_key
+from oclbench.scheduling.job import Site
+from oclbench.training.registry import architectures, method_of
+from oclbench.training.rehearsal import Rehearsal
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f"{user} needs {module}, which the extra '{extra}' brings: pip install {module}")
+
+
+def site_from(arguments: Namespace, results: Path) -> Site:
+    for logger in arguments.log:
+        require_extra(logger, logger, f"--log {logger}")
+    return Site(
+        Store(arguments.data),
+        Workspace(results, arguments.checkpoints),
+        arguments.checkpoint_every,
+        arguments.keep_checkpoints,
+        arguments.graphs,
+        tuple(dict.fromkeys(arguments.log)),
+    )
+
+
+def require_folders(arguments: Namespace) -> None:
+    require_writable(arguments.results, "--results")
+    if arguments.checkpoints:
+        require_writable(arguments.checkpoints, "--checkpoints")
+
+
+def locate_data(setups: Iterable[Setup], store: Store, offline: bool) -> tuple[dict[str, Path | Download], list[str]]:
+    """Where each unprepared dataset can be had, and what to supply for those that cannot."""
+    origins, unavailable = {}, []
+    for name in dict.fromkeys(setup.data.name for setup in setups):
+        if not store.is_ready(name):
+            try:
+                origins[name] = locate(name, store, offline=offline)
+            except InputError as error:
+                unavailable.append(str(error))
+    return origins, unavailable
+
+
+def refuse_unavailable(unavailable: list[str]) -> None:
+    if unavailable:
+        raise InputError("\n".join([*unavailable, "Or leave these out, naming the others with --dataset."]))
+
+
+def check_own_networks(setups: Iterable[Setup]) -> None:
+    """Sets each method up on a plug-in's network."""
+    for setup in {life_size_key(setup): setup for setup in setups}.values():
+        if setup.settings.network in architectures(setup.plugins):
+            try:
+                Rehearsal(setup, method_of(setup), torch.device("cpu"), life_size=True)
+            except Exception as error:
+                reason = error if isinstance(error, SetupError) else describe_error(error)
+                raise InputError(
+                    f"{method_of(setup).title} on the network {setup.settings.network}: {reason}"
+                ) from None

@@ -1,0 +1,130 @@
+"""The work of `bench run`: plan, prepare, show, and run or submit."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.console import Console
+
+from oclbench.base.errors import InputError
+from oclbench.base.files import require_writable
+from oclbench.base.illustrations import ILLUSTRATIONS
+from oclbench.base.manifests import save_manifests
+from oclbench.base.plugin_archive import archive_plugins, stale_ids
+from oclbench.base.plugins import Plugin
+from oclbench.base.records import Record, load_records
+from oclbench.base.tables import table_id
+from oclbench.cli import preflight
+from oclbench.cli.local_runs import run_locally, share_gpus, slots_for
+from oclbench.cli.output import counted, print_json, print_problems
+from oclbench.cli.plan_view import PlanView
+from oclbench.cli.request import request_from
+from oclbench.cli.submit import make_scheduler, submit
+from oclbench.cli.summary import print_summary
+from oclbench.data.prepare import prepare
+from oclbench.data.store import Store
+from oclbench.scheduling.illustrate import illustrate, missing_illustrations
+from oclbench.scheduling.local import LocalScheduler
+from oclbench.scheduling.plan import Plan, Request, make_plan, missing_runs
+from oclbench.scheduling.savings import cheaper_twins
+from oclbench.scheduling.shards import shard
+from oclbench.scheduling.worker import Worker
+from oclbench.training.registry import use_plugins
+
+
+def run_request(arguments: Namespace, console: Console, started: Worker | None = None) -> list[Record]:
+    """The plan's records; none if it was only shown or submitted."""
+    files = use_plugins(arguments.plugin)
+    request, records = request_from(arguments, files), []
+    figures = list(dict.fromkeys(table_id(name) for name in request.tables if table_id(name) in ILLUSTRATIONS))
+    tables = [name for name in request.tables if table_id(name) not in ILLUSTRATIONS]
+    if tables or request.protocol:
+        records = _run(dataclasses.replace(request, tables=tables), files, arguments, console, started)
+    elif request.methods or request.datasets or request.buffers or request.overrides:
+        raise InputError(f"{figures[0]} trains nothing, so it takes no --method, --dataset, --buffer or --set.")
+    elif arguments.json:
+        print_json(PlanView(Plan([], [], [], False), [], []).as_json([]))
+    if figures and not arguments.json:
+        _illustrate(figures, arguments, console)
+    return records
+
+
+def _illustrate(figures: list[str], arguments: Namespace, console: Console) -> None:
+    missing = figures if arguments.rerun else missing_illustrations(figures, arguments.results, smoke=arguments.smoke)
+    for name in figures:
+        state = "done" if name not in missing else "to compute" if arguments.dry_run else "computing"
+        console.print(f"{ILLUSTRATIONS[name]}: {state}.")
+        if name in missing and not arguments.dry_run:
+            require_writable(arguments.results, "--results")
+            illustrate(name, arguments.results, smoke=arguments.smoke)
+
+
+def _run(
+    request: Request, files: Mapping[Plugin, Path], arguments: Namespace, console: Console, started: Worker | None
+) -> list[Record]:
+    site = preflight.site_from(arguments, results := arguments.results)
+    plan = _plan(request, store := site.store, arguments)
+    slurm = make_scheduler(arguments, site) if arguments.executor == "slurm" else None
+    slots = [] if slurm else slots_for(arguments, is_timed=plan.is_timed)
+    records, problems = load_records(results)
+    print_problems(problems)
+    finished = {} if arguments.rerun else records
+    view = PlanView(plan, missing_runs(plan, finished), slots)
+    origins, unavailable = preflight.locate_data(view.setups, store, arguments.offline)
+    preflight.check_own_networks(view.setups)
+
+    if arguments.dry_run:
+        with LocalScheduler(slots, site, started) as scheduler:
+            if view.missing and slots:
+                share_gpus(scheduler, view, arguments)
+                view.twins = cheaper_twins(view.setups)
+                view.seconds = scheduler.estimate([*view.setups, *(twin for _, twin in view.twins.values())])
+        notes = [*unavailable, *(f"{name} will be prepared first." for name in origins)]
+        script = slurm.script(len(view.missing)) if slurm and view.missing else None
+        _show(view, notes + _stale_notes(plan, records, results), script, arguments, console)
+        return []
+
+    preflight.refuse_unavailable(unavailable)
+    preflight.require_folders(arguments)
+    for name, origin in origins.items():
+        prepare(name, origin, store, console, if_missing=True)
+    if origins:
+        plan = _plan(request, store, arguments)  # run ids depend on the images
+        view = PlanView(plan, missing_runs(plan, finished), slots)
+    for setup in {(setup.data.name, setup.settings.validation): setup for setup in view.setups}.values():
+        store.check(setup)
+    archive_plugins((plugin for entry in plan.entries for plugin in entry.setup.plugins), files, results)
+    save_manifests(plan.manifests, results)
+
+    view.print(console, in_full=False)
+    for note in _stale_notes(plan, records, results):
+        console.print(note)
+    if view.missing and slurm:
+        submit(console, slurm, view.missing, records)
+        return []
+    if view.missing:
+        with LocalScheduler(slots, site, started) as scheduler:
+            records |= run_locally(scheduler, view, records, arguments, console)
+    print_summary(console, plan, records, results)
+    return [records[run.id] for run in plan.runs]
+
+
+def _stale_notes(plan: Plan, records: Mapping[str, Record], results: Path) -> list[str]:
+    names = {plugin.name for entry in plan.entries for plugin in entry.setup.plugins}
+    stale = stale_ids((record for record in records.values() if names.intersection(record.plugins)), results)
+    return [f"Stale, and not reused, since the plug-in has changed: {counted(len(stale), 'record')}."] if stale else []
+
+
+def _plan(request: Request, store: Store, arguments: Namespace) -> Plan:
+    plan = make_plan(request, store)
+    return shard(plan, *arguments.shard) if arguments.shard else plan
+
+
+def _show(view: PlanView, data_notes: list[str], script: str | None, arguments: Namespace, console: Console) -> None:
+    if arguments.json:
+        print_json(view.as_json(data_notes) | ({"script": script} if script else {}))
+        return
+    view.print(console, in_full=True)
+    for line in (*data_notes, *([f"\n{script}"] if script else [])):
+        console.print(line, soft_wrap=True)

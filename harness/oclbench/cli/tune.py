@@ -1,0 +1,155 @@
+"""`bench tune`."""
+
+import dataclasses
+import shlex
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol
+
+from rich.console import Console
+
+from oclbench.base.errors import InputError
+from oclbench.base.files import require_writable
+from oclbench.base.plugin_archive import archive_plugins
+from oclbench.base.records import Record, saved_record
+from oclbench.base.settings import as_typed
+from oclbench.base.specs import RunSpec
+from oclbench.base.tuned import TunedSettings, load_tuned
+from oclbench.cli import preflight
+from oclbench.cli.local_runs import share_gpus, slots_for
+from oclbench.cli.output import counted, make_console, print_table
+from oclbench.cli.plan_view import PlanView
+from oclbench.cli.progress import RunProgress
+from oclbench.cli.request import request_from
+from oclbench.cli.submit import make_scheduler
+from oclbench.data.prepare import prepare
+from oclbench.scheduling.job import Site
+from oclbench.scheduling.local import LocalScheduler
+from oclbench.scheduling.overrides import canonical
+from oclbench.scheduling.plan import Plan, Request, choose_cells, missing_runs
+from oclbench.scheduling.signals import stoppable
+from oclbench.training.registry import find_method, use_plugins
+
+if TYPE_CHECKING:  # it needs Optuna, which is an extra
+    from oclbench.tuning.search import Search
+
+_SECONDS_BETWEEN_POLLS = 5
+
+
+class _Runner(Protocol):
+    def __call__(self, plan: Plan, missing: list[RunSpec], known: Mapping[str, Record]) -> None: ...
+
+
+@stoppable()
+def main(arguments: Namespace) -> int:
+    preflight.require_extra("optuna", "tune", "bench tune")
+    from oclbench.tuning.search import TRIALS_AT_ONCE
+
+    files, console = use_plugins(arguments.plugin), make_console()
+    request = dataclasses.replace(request_from(arguments, files), seeds=None)
+    site = preflight.site_from(arguments, arguments.results / "tuning")
+    before = load_tuned(arguments.out) if arguments.out.exists() else TunedSettings()
+    searches = _searches(request, site, arguments)
+    _print_plan(console, searches, arguments)
+    if arguments.dry_run:
+        return 0
+
+    origins, unavailable = preflight.locate_data((each.start for each in searches), site.store, arguments.offline)
+    preflight.refuse_unavailable(unavailable)
+    preflight.require_folders(arguments)
+    require_writable(arguments.out.parent, "--out")
+    for name, origin in origins.items():
+        prepare(name, origin, site.store, console, if_missing=True)
+    searches = _searches(request, site, arguments)  # run ids depend on the images
+    preflight.check_own_networks(each.start for each in searches)
+    archive_plugins((plugin for each in searches for plugin in each.start.plugins), files, arguments.results)
+
+    with _runner(arguments, site, console) as run:
+        for done in range(0, arguments.trials, TRIALS_AT_ONCE):
+            count = min(TRIALS_AT_ONCE, arguments.trials - done)
+            plan = Plan([entry for search in searches for entry in search.ask(count)], [], [], False)
+            known = _saved(plan, site)
+            missing = list({spec.id: spec for spec in missing_runs(plan, known)}.values())
+            console.print(f"Trials {done + 1} to {done + count} of {arguments.trials}: {len(missing)} to run.")
+            if missing:
+                run(plan, missing, known)
+            if unfinished := missing_runs(plan, records := _saved(plan, site)):
+                logs = site.workspace.results / ("logs" if unfinished[0].id in records else "slurm")
+                console.print(
+                    f"{counted(len(unfinished), 'run')} failed; see {logs}. The same command goes on from here."
+                )
+                return 1
+            for search in searches:
+                search.tell(records)
+    before.updated([search.winner() for search in searches]).save(arguments.out)
+    _print_winners(console, searches, arguments)
+    return 0
+
+
+def _searches(request: Request, site: Site, arguments: Namespace) -> list["Search"]:
+    from oclbench.tuning.search import Search
+
+    _, chosen = choose_cells(request, site.store)
+    ranges = canonical(
+        dict(arguments.range), [find_method(grid.table.rows[place.row].method) for grid, place in chosen]
+    )
+    if any(key.rpartition(".")[2] == "validation" for key in (*ranges, *chosen[0][0].overrides)):
+        raise InputError("The held-out share is the same for all trials. Set it with --validation.")
+    return [Search(grid, place, arguments.validation, arguments.seeds, ranges) for grid, place in chosen]
+
+
+def _saved(plan: Plan, site: Site) -> dict[str, Record]:
+    return {run.id: record for run in plan.runs if (record := saved_record(run, site.workspace.results))}
+
+
+@contextmanager
+def _runner(arguments: Namespace, site: Site, console: Console) -> Iterator[_Runner]:
+    """Does some runs, and returns once they have ended."""
+    slurm = make_scheduler(arguments, site) if arguments.executor == "slurm" else None
+    slots = [] if slurm else slots_for(arguments, is_timed=False)
+    with LocalScheduler(slots, site) as scheduler:
+
+        def run(plan: Plan, missing: list[RunSpec], known: Mapping[str, Record]) -> None:
+            if slurm:
+                for job_id, runs in slurm.submit(missing, known):
+                    console.print(f"Submitted {counted(runs, 'run')} as job {job_id}; waiting.")
+                while len(slurm.unheld(missing)) < len(missing):
+                    time.sleep(_SECONDS_BETWEEN_POLLS)
+                return
+            view = PlanView(plan, missing, slots)
+            if len(scheduler.workers) == len(slots):
+                share_gpus(scheduler, view, arguments)
+            with RunProgress(console, view) as progress:
+                scheduler.run(missing, known, progress)
+
+        yield run
+
+
+def _print_plan(console: Console, searches: list["Search"], arguments: Namespace) -> None:
+    runs = len(searches) * arguments.trials * arguments.seeds
+    console.print(
+        f"Tuning {counted(len(searches), 'cell')} with {counted(arguments.trials, 'trial')} each: "
+        f"{counted(runs, 'run')}, scored on {arguments.validation:.0%} of the training data."
+    )
+    for search in searches:
+        console.print(f"  {search.label}: {'; '.join(f'{key} {span}' for key, span in search.space.items())}")
+
+
+def _print_winners(console: Console, searches: list["Search"], arguments: Namespace) -> None:
+    rows = [
+        [
+            search.label,
+            f"{search.scores[0][0]:.2f}",
+            f"{best.validation_acc:.2f}",
+            " ".join(f"{key}={as_typed(value)}" for key, value in best.set.items()),
+        ]
+        for search in searches
+        for best in [search.winner()]
+    ]
+    console.print("\nValidation accuracy. The best of several trials flatters, so report fresh runs:")
+    print_table(console, ["Cell", "First trial", "Best", "Settings"], rows)
+    for warning in (warning for search in searches for warning in search.warnings()):
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    console.print(f"To use them, add to `bench run`: --settings {shlex.quote(str(arguments.out))}", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Results that come from other code, and bundles that go to reviewers."""

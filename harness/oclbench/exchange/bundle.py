@@ -1,0 +1,103 @@
+"""An anonymous bundle for reviewers: all that `bench report` reads, and all that repeats the runs."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path, PurePosixPath
+
+import tomli_w
+
+from oclbench.base.errors import InputError
+from oclbench.base.files import write_text
+from oclbench.base.illustrations import load_illustrations
+from oclbench.base.manifests import Manifest, load_manifests, save_manifests
+from oclbench.base.plugin_archive import ArchivedPlugin, load_archive
+from oclbench.base.records import Record, load_records
+
+_PINNED = ("oclbench", "torch", "numpy", "scipy", "pillow", "pydantic", "scikit-learn", "matplotlib", "seaborn")
+_README = """# Results and how to repeat them
+
+    pip install -r requirements.txt    # oclbench itself installs from its source
+    bench report                       # every table and figure, from results/
+
+`tables/` has the table files and `plugins/` the methods that are not built in.
+The runs used: {environments}.
+
+Each command below repeats one cell. Records that exist are reused, so add `--results again` to train afresh.
+"""
+
+
+def write_bundle(results: Path, out: Path) -> tuple[int, list[str]]:
+    """Returns the number of records, and the files that could not be read."""
+    (records, problems), (manifests, more_problems) = load_records(results), load_manifests(results)
+    if not records:
+        raise InputError(f"There are no records in {results}. Run something first, or name the folder with --results.")
+    for record in records.values():
+        _anonymous(record).save(out / "results")
+    save_manifests([each.model_copy(update={"created": 0.0}) for each in manifests.values()], out / "results")
+    for illustration in load_illustrations(results)[0].values():
+        illustration.save(out / "results")
+    for manifest in manifests.values():
+        table = manifest.base.model_dump(mode="json", exclude_defaults=True)
+        write_text(out / "tables" / f"{manifest.name}.toml", tomli_w.dumps(table))
+    archive = load_archive(results)
+    for plugin in archive.values():
+        plugin.model_copy(update={"origin": f"../{_folder(plugin)}/{plugin.name}", "used": 0.0}).save(out / "results")
+        for path, text in plugin.sources.items():
+            write_text(
+                out.joinpath(_folder(plugin), *(part for part in PurePosixPath(path).parts if part.strip("./"))), text
+            )
+    write_text(out / "requirements.txt", _requirements(records.values()))
+    write_text(out / "README.md", _readme(manifests.values(), records, archive))
+    return len(records), problems + more_problems
+
+
+def _folder(plugin: ArchivedPlugin) -> str:
+    return f"plugins/{plugin.digest}"
+
+
+def _anonymous(record: Record) -> Record:
+    """A commit can be searched for, and the error of a failed run can say anything."""
+    record = record.model_copy(deep=True)
+    if record.execution:
+        record.execution.environment.pop("commit", None)
+    if record.status == "failed":
+        record.error = "left out of this bundle"
+    return record
+
+
+def _requirements(records: Iterable[Record]) -> str:
+    """The versions that most runs recorded; for the rest, those installed here."""
+    environments = [record.execution.environment for record in records if record.execution]
+    lines = []
+    for name in _PINNED:
+        used = [environment[name] for environment in environments if name in environment]
+        with suppress(metadata.PackageNotFoundError):
+            version = max(sorted(set(used)), key=used.count) if used else metadata.version(name)
+            lines.append(f"{'# ' * (name == 'oclbench')}{name}=={version.partition('+')[0]}\n")
+    return "".join(lines)
+
+
+def _readme(manifests: Iterable[Manifest], records: Mapping[str, Record], archive: Mapping[str, ArchivedPlugin]) -> str:
+    by_setup: dict[str, list[Record]] = {}
+    for record in records.values():
+        by_setup.setdefault(record.setup, []).append(record)
+    environments = {
+        f"Python {found.get('python')} and torch {found.get('torch')} on {record.execution.device}"
+        for record in records.values()
+        if record.execution and (found := record.execution.environment)
+    }
+    sections = [_README.format(environments="; ".join(sorted(environments)) or "other code")]
+    for manifest in manifests:
+        cells = [cell for cell in manifest.cells if cell.command and cell.setup in by_setup]
+        commands = "".join(f"    {_command(cell.command, by_setup[cell.setup], archive)}\n" for cell in cells)
+        sections += [f"## Table {manifest.name}\n\n{commands}"] if commands else []
+    return "\n".join(sections)
+
+
+def _command(command: str, records: list[Record], archive: Mapping[str, ArchivedPlugin]) -> str:
+    """With the bundle's own copy of each plug-in, in the version that ran."""
+    copies = {name: f"{_folder(archive[key])}/{name}" for name, key in records[0].plugins.items() if key in archive}
+    seeds = ",".join(map(str, sorted(record.seed for record in records))) + "," * (len(records) == 1)
+    return shlex.join([*(copies.get(word, word) for word in shlex.split(command)), "--seeds", seeds])

@@ -1,0 +1,44 @@
+"""Buffer policies: which stored sample a new one replaces, once the buffer is full."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from oclbench.data.canonical import Labels
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A stream sample that asks for a place in a full buffer."""
+
+    label: int
+    seen: int  # the samples offered before it
+    capacity: int
+    chance: float  # uniform in [0, 1), from the run's seed
+    _stored_labels: Callable[[], Labels]
+
+    @property
+    def stored_labels(self) -> Labels:
+        """The label in each slot."""
+        return self._stored_labels()
+
+
+class BufferPolicy(ABC):
+    """Any state goes in attributes, which checkpoints keep."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def evict(self, offer: Offer) -> int | None:
+        """The slot that the sample takes, or None to drop it."""
+
+
+class Reservoir(BufferPolicy):
+    """Vitter's algorithm R."""
+
+    name = "reservoir"
+
+    def evict(self, offer: Offer) -> int | None:
+        slot = int(offer.chance * (offer.seen + 1))
+        return slot if slot < offer.capacity else None

@@ -1,0 +1,112 @@
+"""Streams a run to TensorBoard or Weights & Biases.
+
+It passes on the traces and evaluations that the run has already read back, so a step does no more work for it.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Protocol
+
+from oclbench.base.specs import RunSpec
+from oclbench.training.loop import Run
+
+
+class Sink(Protocol):
+    def write(self, step: int, values: dict[str, float]) -> None: ...
+    def close(self) -> None: ...
+
+
+class _TensorBoard:
+    def __init__(self, spec: RunSpec, folder: Path, from_step: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        setup = spec.setup
+        own = folder / "tensorboard" / setup.data.name / setup.method / f"m{setup.buffer}-seed{spec.seed}-{spec.id}"
+        self._writer = SummaryWriter(str(own), purge_step=from_step + 1, flush_secs=10)
+
+    def write(self, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self._writer.add_scalar(name, value, step)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class _Wandb:
+    def __init__(self, spec: RunSpec, folder: Path, _from_step: int) -> None:
+        import wandb
+
+        setup = spec.setup
+        named = {"method": setup.method, "dataset": setup.data.name, "buffer": setup.buffer, "seed": spec.seed}
+        self._run: Any = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "oclbench"),
+            name=f"{setup.method} {setup.data.name} M={setup.buffer} seed {spec.seed}",
+            group=setup.id,
+            dir=folder,
+            config=named | {"id": spec.id} | setup.settings.identity() | setup.options.identity(),
+            settings=wandb.Settings(silent=True, console="off"),
+        )
+        self._run.define_metric("*", step_metric="stream_step")
+
+    def write(self, step: int, values: dict[str, float]) -> None:
+        self._run.log({"stream_step": step} | values)
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+_SINKS: dict[str, Callable[[RunSpec, Path, int], Sink]] = {"tensorboard": _TensorBoard, "wandb": _Wandb}
+
+
+class Watcher:
+    """Trouble with a logger costs its charts and a message, never the run."""
+
+    def __init__(self, kind: str, run: Run, folder: Path, from_step: int, tell: Callable[[str], None]) -> None:
+        self._kind, self._run, self._tell = kind, run, tell
+        self._from_step = from_step  # a resumed run has sent all up to here
+        self._sent: dict[str, int] = {}
+        self._sink: Sink | None = None
+        try:
+            self._sink = _SINKS[kind](run.spec, folder, from_step)
+        except Exception as error:
+            self._give_up(error)
+
+    def pass_on(self) -> None:
+        try:
+            for step, values in self._news() if self._sink else []:
+                if self._sink and step > self._from_step:
+                    self._sink.write(step, values)
+        except Exception as error:
+            self._give_up(error)
+
+    def close(self) -> None:
+        self.pass_on()
+        try:
+            if self._sink:
+                self._sink.close()
+        except Exception as error:
+            self._give_up(error)
+
+    def _news(self) -> Iterator[tuple[int, dict[str, float]]]:
+        run = self._run
+        for name, trace in run.learner.tracer.traces.items():
+            for at in self._unsent(f"trace {name}", len(trace.steps)):
+                values = trace.values[at]
+                names = [name] if name == "loss" else [f"{name}/{number + 1}" for number in range(len(values))]
+                yield trace.steps[at], {key: each for key, each in zip(names, values, strict=True) if each is not None}
+        for at in self._unsent("anytime", len(run.anytime)):
+            yield run.anytime[at].step, {"anytime_accuracy": fmean(run.anytime[at].accuracy)}
+        for at in self._unsent("tasks", len(run.evaluations)):
+            accuracy, step = run.evaluations[at].accuracy, sum(map(len, run.learner.stream.phases[: at + 1]))
+            by_task = {f"task_accuracy/{task + 1}": value for task, value in enumerate(accuracy)}
+            yield step, {"accuracy": fmean(accuracy)} | by_task
+
+    def _unsent(self, series: str, count: int) -> range:
+        start, self._sent[series] = self._sent.get(series, 0), count
+        return range(start, count)
+
+    def _give_up(self, error: Exception) -> None:
+        self._sink = None
+        self._tell(f"goes on without {self._kind} ({(str(error).splitlines() or [''])[0][:200]})")

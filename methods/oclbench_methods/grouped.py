@@ -1,0 +1,97 @@
+"""The Gram matrix of several tasks' gradients from one backward pass, at a cost that does not grow with the tasks.
+
+A layer's weight gradient is a sum over rows, so it can be taken a task at a time. Without BatchNorm that is exact.
+BatchNorm mixes the rows: the parts then serve to find task weights, but a step along them would ruin training.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.nn import functional as F
+
+Layer = nn.Conv2d | nn.Linear
+
+
+@dataclass(frozen=True)
+class Call:
+    layer: Layer
+    inputs: Tensor
+    output: GradientEdge  # not the tensor, which the next layer may overwrite
+
+
+def unknown_layer(network: nn.Module) -> str | None:
+    """The first layer with parameters whose gradient cannot be split."""
+    for name, layer in network.named_modules():
+        if type(layer) is nn.Conv2d:
+            is_known = layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+        else:
+            is_known = type(layer) in (nn.Linear, nn.BatchNorm2d) or not list(layer.parameters(recurse=False))
+        if not is_known:
+            return f"{name} ({type(layer).__name__})"
+    return None
+
+
+@contextmanager
+def watched(network: nn.Module) -> Iterator[list[Call]]:
+    """Collects the layers' calls. BatchNorm's own few parameters are left out of the matrix."""
+    calls = []
+
+    def collect(layer: Layer, inputs: tuple[Tensor], output: Tensor) -> None:
+        calls.append(Call(layer, inputs[0].detach(), get_gradient_edge(output)))
+
+    hooks = [layer.register_forward_hook(collect) for layer in network.modules() if isinstance(layer, Layer)]
+    try:
+        yield calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def grouped_gram(network: nn.Module, calls: list[Call], total: Tensor, sizes: Sequence[int]) -> Tensor:
+    """`total` is the sum of the tasks' losses. Each pass's rows are in order of task, `sizes` of each."""
+    mixes_rows = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    slopes = torch.autograd.grad(total, [call.output for call in calls], retain_graph=True)
+    by_layer: dict[Layer, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    for call, slope in zip(calls, slopes, strict=True):
+        by_layer[call.layer].append((call.inputs.to(slope.dtype), slope))
+    gram = total.new_zeros(len(sizes), len(sizes))
+    for layer, passes in by_layer.items():
+        rows = total.new_zeros(len(sizes), sum(parameter.numel() for parameter in layer.parameters()))
+        for inputs, slope in passes:
+            if isinstance(layer, nn.Linear):
+                _add_linear(rows, layer, inputs, slope, sizes)
+            else:
+                _add_convolution(rows, layer, inputs, slope, sizes, centre=mixes_rows)
+        gram.addmm_(rows, rows.T)
+    return gram
+
+
+def _add_linear(rows: Tensor, layer: nn.Linear, inputs: Tensor, slope: Tensor, sizes: Sequence[int]) -> None:
+    if layer.bias is not None:
+        inputs = F.pad(inputs, (0, 1), value=1)
+    for row, own_inputs, own_slope in zip(rows, inputs.split(sizes), slope.split(sizes), strict=True):
+        row += (own_slope.flatten(0, -2).T @ own_inputs.flatten(0, -2)).flatten()
+
+
+def _add_convolution(
+    rows: Tensor, layer: nn.Conv2d, inputs: Tensor, slope: Tensor, sizes: Sequence[int], *, centre: bool
+) -> None:
+    """Under BatchNorm a true gradient ignores a shift of all inputs, so the split ones are made to as well."""
+    if centre:
+        inputs = inputs - inputs.mean((0, 2, 3), keepdim=True)
+    weight, has_bias = layer.weight.detach().to(slope.dtype), layer.bias is not None
+    geometry = (layer.stride, layer.padding, layer.dilation, False, (0, 0), 1)
+    for row, own_inputs, own_slope in zip(rows, inputs.split(sizes), slope.split(sizes), strict=True):
+        if not len(own_slope):
+            continue
+        _, of_weight, of_bias = torch.ops.aten.convolution_backward(
+            own_slope, own_inputs, weight, weight.shape[:1], *geometry, (False, True, has_bias)
+        )
+        row[: weight.numel()] += of_weight.permute(0, 2, 3, 1).flatten()  # as it lies in memory
+        if has_bias:
+            row[weight.numel() :] += of_bias
