@@ -1,6 +1,6 @@
-"""Convolutions whose second derivatives use the fast first-order kernels.
+"""Convolution and BatchNorm, with second derivatives made of their fast first-order kernels.
 
-PyTorch's own rule finds a weight gradient's derivative by a convolution whose kernel is the whole feature map.
+PyTorch's own rules use a convolution whose kernel is the whole feature map, and dozens of passes over BatchNorm's.
 """
 
 from collections.abc import Callable
@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-Geometry = tuple[
-    Any, Any, Any, bool, tuple[int, int], int
-]  # stride, padding, dilation, transposed, its padding, groups
+Geometry = tuple[Any, Any, Any, bool, tuple[int, int], int]  # as `torch.convolution` takes it, from the stride on
 
 
 def _convolve(inputs: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
@@ -57,14 +56,73 @@ class _Slopes(torch.autograd.Function):
         return of_slope, *_slopes(slope, of_inputs, of_weight, geometry, (True, True)), None, None
 
 
+def _through_norm(slope: Tensor, inputs: Tensor, mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For v = `slope`: P(v) = `scale`·(v − mean v − x̂·mean v x̂), and each channel's Σ v x̂ and Σ v."""
+    ones, wanted = torch.ones_like(mean), (True, True, True)
+    found: tuple[Tensor, Tensor, Tensor] = torch.ops.aten.native_batch_norm_backward(
+        slope, inputs, ones, None, None, mean, scale, True, 0, wanted
+    )
+    return found
+
+
+def _wide(channels: Tensor) -> Tensor:
+    return channels[:, None, None]
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+        maps, mean, scale = torch.native_batch_norm(inputs, weight, bias, None, None, True, 0, eps)
+        context.save_for_backward(inputs, weight, mean, scale)
+        return maps
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> Any:
+        return *_NormSlopes.apply(slope, *context.saved_tensors), None
+
+
+class _NormSlopes(torch.autograd.Function):
+    """BatchNorm's backward pass, γ·P(g). P is symmetric, and depends on the inputs through x̂ and the scale."""
+
+    @staticmethod
+    def forward(context: Any, slope: Tensor, inputs: Tensor, weight: Tensor, mean: Tensor, scale: Tensor) -> Any:
+        projected, of_weight, of_bias = _through_norm(slope, inputs, mean, scale)
+        context.save_for_backward(inputs, weight, mean, scale, projected, of_weight)
+        return projected * _wide(weight), of_weight, of_bias
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, of_inputs: Tensor, of_weight: Tensor, of_bias: Tensor) -> Any:
+        inputs, weight, mean, scale, projected, along = context.saved_tensors
+        second, second_along, _ = _through_norm(of_inputs, inputs, mean, scale)
+        normalised = torch.addcmul(_wide(-mean * scale), inputs, _wide(scale))
+        overlap = (of_inputs * projected).sum((0, 2, 3))
+        factor = -weight * scale * len(mean) / inputs.numel()
+        to_inputs = (normalised * _wide(factor * overlap)).addcmul_(second, _wide(factor * along))
+        to_inputs.addcmul_(projected, _wide(of_weight + factor * second_along))
+        to_slope = torch.addcmul(_wide(of_bias), normalised, _wide(of_weight)).addcmul_(second, _wide(weight))
+        return to_slope, to_inputs, overlap, None, None
+
+
 class FastSecondOrder(TorchFunctionMode):
-    """For a forward pass that will be differentiated twice."""
+    """For a forward pass that will be differentiated twice. Other layers, and these under autocast, are left alone."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.conv2d or len(args) != 7 or isinstance(args[4], str) or not args[1].requires_grad:
-            return func(*args, **(kwargs or {}))
-        inputs, weight, bias, stride, padding, dilation, groups = args
-        if inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type):
-            inputs, weight = (each.to(torch.get_autocast_dtype(inputs.device.type)) for each in (inputs, weight))
-        maps: Tensor = _Convolution.apply(inputs, weight, (stride, padding, dilation, False, (0, 0), groups))
-        return maps if bias is None else maps + bias.to(maps.dtype)[:, None, None]
+        kwargs = kwargs or {}
+        if func is torch.conv2d and len(args) == 7 and not isinstance(args[4], str) and _suits(*args[:2]):
+            inputs, weight, bias, stride, padding, dilation, groups = args
+            maps = _Convolution.apply(inputs, weight, (stride, padding, dilation, False, (0, 0), groups))
+            return maps if bias is None else maps + _wide(bias)
+        if (
+            func is F.batch_norm
+            and args[1] is None
+            and kwargs["bias"] is not None
+            and _suits(args[0], kwargs["weight"])
+        ):
+            return _Norm.apply(args[0], kwargs["weight"], kwargs["bias"], kwargs["eps"])
+        return func(*args, **kwargs)
+
+
+def _suits(inputs: Tensor, weight: Tensor) -> bool:
+    is_autocast = inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type)
+    return inputs.dim() == 4 and weight.requires_grad and not is_autocast

@@ -1,12 +1,14 @@
-"""Skipped without a GPU; `test_guard.py` is then the only check of the CUDA path."""
+"""Skipped without a GPU; `test_guard.py` and `test_graphs.py` are then the only checks of the CUDA path."""
 
 import pytest
 import torch
 
 from oclbench import Need
+from oclbench.scheduling.sharing import measure_memory
+from oclbench.scheduling.slots import Slot
 from oclbench.training.registry import find_method, methods
 from oclbench.training.rehearsal import Rehearsal
-from support import saved_records, spec_of
+from support import outcomes, saved_records, spec_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -29,3 +31,21 @@ def test_the_demo_learns_and_repeats_on_cuda(bench):
     first, second = saved_records("first"), saved_records("second")
     assert [record["traces"] for record in first] == [record["traces"] for record in second]
     assert all(sum(record["accuracy"][-1]) / 5 > 70 for record in first if record["method"] != "sgd")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_graphs_replay_most_steps_and_change_no_bit(bench, precision):
+    run = ["run", "--protocol", "fairocl", "--dataset", "digits", "--buffer", 100, "--seeds", 1, "--device", "cuda"]
+    run += ["--method", "er", "der++", "er-mkd", "fairocl", "--precision", precision]
+    assert bench(*run, "--results", "eager")[0] == 0
+    status, printed = bench(*run, "--results", "graphs", "--graphs")
+    assert (status, "runs eagerly" in printed) == (0, False), printed
+    assert outcomes("graphs") == outcomes("eager")
+    assert all(record["execution"]["graphed_steps"] > 100 for record in saved_records("graphs"))
+
+
+def test_measured_memory_covers_a_real_run(bench):
+    needed, free = measure_memory([spec_of("er-mkd", protocol="fairocl").setup], Slot("0", 1))
+    run = ["run", "--protocol", "fairocl", "--method", "er-mkd", "--dataset", "digits", "--buffer", 50, "--seeds", 1]
+    assert bench(*run, "--device", "cuda")[0] == 0
+    assert saved_records()[0]["cost"]["peak_memory_bytes"] < 1.5 * needed < free

@@ -1,8 +1,10 @@
 """Starts the first worker while the command is still importing torch and planning, which takes as long again."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from oclbench.scheduling.slots import Slot
@@ -18,13 +20,18 @@ def head_start(device: str, threads: int) -> Iterator[Worker | None]:
         return
     worker = Worker(Slot(None, threads))
     try:
-        worker.submit(_import_torch)
+        worker.submit(import_quickly, "oclbench.scheduling.job")
+        import_quickly("torch")
         yield worker
     finally:
         worker.stop()
 
 
-def _import_torch() -> None:
-    import torch
-
-    torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports much more
+def import_quickly(module: str) -> None:
+    """Importing torch makes many objects and no garbage, and the collector would walk them over and over."""
+    gc.disable()
+    try:
+        import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -89,7 +89,7 @@ class GraphedSteps:
             not self._has_tried
             and self._eager_steps >= _SETTLING_STEPS
             and [len(rows) for rows in upcoming] == [method.settings.batch_size] * CHECKED_STEPS
-            and (not method.replays or method.buffer.is_full or len(method.buffer) >= method.settings.replay_batch)
+            and (not method.buffer or method.buffer.is_full or len(method.buffer) >= method.settings.replay_batch)
         )
         return upcoming if is_steady else []
 

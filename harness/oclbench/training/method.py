@@ -1,7 +1,7 @@
 """What a method is: typed options and a training step, with an optional predictor and end-of-task hook."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, get_type_hints
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, get_type_hints
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from oclbench.base.settings import Options, Settings
@@ -21,6 +21,7 @@ from oclbench.training.buffer import Buffer
 from oclbench.training.device import upload
 from oclbench.training.feed import Feed
 from oclbench.training.needs import Need, UndeclaredError
+from oclbench.training.optimisers import make_optimiser
 from oclbench.training.randomness import generator
 from oclbench.training.stream import Rows, Stream
 from oclbench.training.tape import varies
@@ -64,7 +65,7 @@ class Method(ABC):
         self.device = context.device
         self.network = context.network
         self.buffer = context.buffer
-        self.optimiser = _optimiser(self.network.parameters(), self.settings, self.device)
+        self.optimiser = make_optimiser(self.network.parameters(), self.settings, self.device)
         self.augment = Augmentation(self.settings.augmentation, generator(spec.seed, "augmentation"))
         self.random = generator(spec.seed, "method")
         self.setup()
@@ -155,11 +156,3 @@ class Method(ABC):
         if need not in self.needs:
             raise UndeclaredError(what, need)
         return self._context
-
-
-def _optimiser(parameters: Iterable[nn.Parameter], settings: Settings, device: torch.device) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
-    shared["fused"] = device.type != "meta"  # which has no fused kernels
-    if settings.optimiser == "adam":
-        return torch.optim.Adam(parameters, **shared)
-    return torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
