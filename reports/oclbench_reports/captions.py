@@ -38,7 +38,7 @@ def _origin_notes(gathered: Gathered, shown: list[Entry]) -> list[str]:
     if any(entry.quoted for entry in shown):
         found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
     if added:
-        found.append("Baselines with no mark were reproduced here.")
+        found.append("Baselines with no mark were run here.")
     if tunings := dict.fromkeys(cell.tuning for cell in gathered.cells.values() if cell.tuning and cell.done):
         found.append(f"Tuned rows were tuned on held-out training data ({'; '.join(tunings)}); the others were not.")
     if "imported" in added:

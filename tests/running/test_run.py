@@ -19,7 +19,7 @@ def snapshot():
 
 def test_only_what_is_missing_runs(bench):
     status, printed = bench(*MICRO, "--method", "er", "--seeds", 5, "--jobs", 1)
-    assert (status, "5 to run" in printed, "±" in printed) == (0, True, True)
+    assert (status, "5 to run" in printed, "roughly" in printed, "±" in printed) == (0, True, True, True)
     first = snapshot()
     assert "5 done, 0 to run" in bench(*MICRO, "--method", "er", "--seeds", 5)[1]
     assert snapshot() == first

@@ -57,9 +57,9 @@ class TunedSettings(Strict):
         return TunedSettings(tuned=[*(each for each in self.tuned if each.subject not in subjects), *found])
 
     def save(self, path: Path) -> None:
-        entries = (tomli_w.dumps({"tuned": [each.model_dump(exclude_defaults=True)]}) for each in self.tuned)
-        heading = f"# Written by `bench tune`, for `bench run --settings`.\nformat = {SETTINGS_FORMAT}\n"
-        write_text(path, "\n".join([heading, *entries]))
+        entries = [each.model_dump(exclude_defaults=True) for each in self.tuned]
+        heading = "# Written by `bench tune`, for `bench run --settings`.\n"
+        write_text(path, heading + tomli_w.dumps({"format": SETTINGS_FORMAT, "tuned": entries}))
 
 
 def load_tuned(path: Path) -> TunedSettings:

@@ -12,6 +12,8 @@ from oclbench.cli.progress import RunProgress
 from oclbench.scheduling.local import LocalScheduler
 from oclbench.scheduling.slots import Slot, make_slots
 
+_FEW_IMAGES = 2000
+
 
 def slots_for(arguments: Namespace, *, is_timed: bool) -> list[Slot]:
     return make_slots(arguments.device, arguments.jobs, arguments.threads, one_per_device=is_timed)
@@ -30,8 +32,9 @@ def run_locally(
         console.print("--graphs needs a GPU, so these runs are eager.")
     progress = RunProgress(console, view)
     with ExitStack() as stack:
-        if view.slots[0].gpu or view.plan.is_timed:  # a measurement beside the runs would disturb both
-            progress.take_estimate(scheduler.estimate(view.setups))
+        is_small = all(setup.data.train_images <= _FEW_IMAGES for setup in view.setups)
+        if is_small or view.slots[0].gpu or view.plan.is_timed:  # a process beside the runs would cost more, or disturb
+            progress.take_estimate(scheduler.estimate(view.setups, quickly=True))
         else:
             stack.enter_context(scheduler.estimating(view.setups, progress.has_begun, progress.take_estimate))
         return scheduler.run(view.missing, known, stack.enter_context(progress))

@@ -20,7 +20,8 @@ from oclbench.training.registry import method_of, network_of
 from oclbench.training.rehearsal import Rehearsal
 
 _SECONDS_FOR_REAL_STEPS = 12
-_LONG_ENOUGH_SECONDS = 0.2
+_SECONDS_IN_A_TASK = 0.5
+_LONG_ENOUGH_SECONDS = 0.1
 _MOST_STEPS = 10
 _LARGEST_BATCH = 128
 
@@ -40,7 +41,7 @@ _REHEARSED: dict[Hashable, Work] = {}
 _PRICES: dict[Hashable, tuple[float, float]] = {}
 
 
-def estimate_seconds(setups: Sequence[Setup], slot: Slot) -> dict[str, float]:
+def estimate_seconds(setups: Sequence[Setup], slot: Slot, quickly: bool = False) -> dict[str, float]:
     configure(slot.device, slot.threads)
     prices = {setup.id: _seconds_per_image(setup, slot.device) for setup in setups}
     priced, measured = {}, dict[Hashable, float]()
@@ -48,7 +49,7 @@ def estimate_seconds(setups: Sequence[Setup], slot: Slot) -> dict[str, float]:
         (forward, backward), tiny = prices[setup.id], mean_step(setup, slot.device)
         priced[setup.id] = tiny.seconds + tiny.forward * forward + tiny.backward * backward
 
-    deadline = time.monotonic() + _SECONDS_FOR_REAL_STEPS
+    deadline = time.monotonic() + (0 if quickly else _SECONDS_FOR_REAL_STEPS)
     for setup in sorted(setups, key=lambda setup: -priced[setup.id] * steps_of(setup)):
         needed = priced[setup.id] * (1 + 2 * len(_typical_tasks(setup)))
         if (key := life_size_key(setup)) not in measured and time.monotonic() + needed < deadline:
@@ -120,7 +121,7 @@ def _rehearse(setup: Setup, device: torch.device, *, life_size: bool) -> Work:
     for task, share in _typical_tasks(setup).items():
         step = partial(learner.step, rehearsal.skip_to(task))
         steps = [measure(step)[0]]
-        while life_size and sum(steps)[2] < _LONG_ENOUGH_SECONDS * 2 and len(steps) < _MOST_STEPS:  # type: ignore[index]
+        while life_size and np.sum(steps, axis=0)[2] < _SECONDS_IN_A_TASK and len(steps) < _MOST_STEPS:
             steps.append(measure(step)[0])
         total += share * np.mean(steps[1:] or steps, axis=0)
         if not task and Need.SECOND_PASS in learner.method.needs:

@@ -23,7 +23,6 @@ from oclbench.scheduling.slots import Slot
 from oclbench.scheduling.worker import Worker
 
 _SECONDS_TO_CHECKPOINT = 25  # Slurm and Kubernetes kill 30 s after SIGTERM, by default
-_SECONDS_BEFORE_ESTIMATING = 2  # a plan that ends sooner needs no estimate
 _OUT_OF_GPU_MEMORY = re.compile("OutOfMemoryError|CUDA.* out of memory|ALLOC_FAILED")
 
 
@@ -53,11 +52,11 @@ class LocalScheduler:
         for worker in self.workers:
             worker.stop()
 
-    def estimate(self, setups: Sequence[Setup]) -> dict[str, float]:
+    def estimate(self, setups: Sequence[Setup], *, quickly: bool = False) -> dict[str, float]:
         """Seconds for one run of each setup, by id, measured where they will run. Empty if that fails."""
         worker = self.workers[0]
         try:
-            return worker.submit(estimate_seconds, setups, worker.slot).result()
+            return worker.submit(estimate_seconds, setups, worker.slot, quickly).result()
         except Exception:  # the runs themselves will meet the cause, and record it
             worker.stop()
             return {}
@@ -71,7 +70,7 @@ class LocalScheduler:
 
         def estimate() -> None:
             begin.wait()
-            if not over.wait(_SECONDS_BEFORE_ESTIMATING):
+            if not over.is_set():
                 future = worker.submit(estimate_seconds, setups, worker.slot)
                 while not over.wait(0.1) and not future.done():
                     pass
