@@ -14,7 +14,7 @@ from oclbench.base.tables import table_ids
 from oclbench.cli.parser import build_parser
 from oclbench.cli.request import request_from
 from oclbench.cli.values import seeds
-from oclbench.scheduling import slots
+from oclbench.scheduling import sharing, slots
 from oclbench.scheduling.plan import Request, make_plan
 from support import STORE, spec_of
 
@@ -208,3 +208,13 @@ def test_lists(bench):
     assert [each["name"] for each in datasets if each["ready"]] == ["digits", "micro"]
     assert {each["id"] for each in tables} == {*table_ids(), *ILLUSTRATIONS}
     assert "weights = normalised" in bench("list", "methods")[1]
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "cores", "graphs", "each"),
+    [(1, 64, False, 4), (6, 64, False, 2), (6, 64, True, 1), (40, 64, False, 1), (1, 6, False, 3)],
+)
+def test_runs_share_a_gpu_as_memory_and_cores_allow(monkeypatch, gigabytes, cores, graphs, each):
+    monkeypatch.setattr(sharing.joblib, "cpu_count", lambda: cores)
+    gpus = [slots.Slot("0", 1), slots.Slot("1", 1)]
+    assert sharing.shared_slots(gpus, gigabytes * 2**30, 24 * 2**30, graphs=graphs) == gpus * each

@@ -177,3 +177,12 @@ def test_a_run_survives_a_time_out_a_requeue_and_a_cancel(bench, cluster):
 def test_slurms_refusal_is_passed_on(bench, cluster):
     status, printed = bench(*RUN, "--method", "er", "--partition", "nowhere")
     assert (status, "invalid partition" in printed.lower(), jobs()) == (2, True, {}), printed
+
+
+@pytest.mark.slurm
+def test_a_plugin_is_tuned_through_slurm(bench, cluster):
+    example = Path(__file__).parents[2] / "examples" / "balanced_replay.py"
+    status, printed = bench("tune", *RUN[1:], "--plugin", example, "--trials", 2, "--jobs", 2, "--device", "cpu")
+    assert (status, "as job" in printed) == (0, True), printed
+    assert [(record["method"], record["status"]) for record in saved_records()] == [("er-la", "done")] * 2
+    assert "strength" in Path("tuned.toml").read_text()

@@ -37,7 +37,7 @@ def read_grid(path: Path, key: str | None) -> Grid:
         is_json = suffix == ".json" or text.lstrip().startswith(("[", "{"))
         return _from_json(json.loads(text), key) if is_json else _from_text(text)
     except (ValueError, EOFError, KeyError, csv.Error, zipfile.BadZipFile) as error:
-        raise InputError(f"it cannot be read ({error}). Save the matrix as plain CSV.") from None
+        raise InputError(f"it cannot be read ({error}). Correct it, or save the matrix as plain CSV.") from None
 
 
 def _decoded(data: bytes) -> str:

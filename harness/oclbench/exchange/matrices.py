@@ -1,7 +1,6 @@
-"""From rows of cells to an accuracy matrix in percent, whose row j is after task j and holds tasks 1..j."""
+"""From a square of cells to an accuracy matrix in percent, whose row j is after task j and holds tasks 1..j."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,41 +9,14 @@ from numpy.typing import NDArray
 
 from oclbench.base.errors import InputError
 from oclbench.exchange.grids import Grid
+from oclbench.exchange.squares import Cell, find_square
 
 Floats = NDArray[np.float64]
 Unit = Literal["fraction", "percent"]
 RowsAre = Literal["after", "tested"]
 
-_BLANKS = {"", "-", "--", "–", "—", ".", "nan", "na", "n/a", "#n/a", "none", "null"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?")
-_SUMMARY = re.compile(r"\b(mean|avg|average|totals?|overall|std|forgetting)\b|^(mean|avg)_", re.IGNORECASE)
 _AFTER = re.compile(r"after|train|learn", re.IGNORECASE)
 _UNSEEN_AT_MOST, _SEEN_AT_LEAST = 5, 20  # percent: a class that was never trained is almost never predicted
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    place: str
-
-    @property
-    def plain(self) -> str:
-        return "".join(unicodedata.normalize("NFKC", self.text).lower().split()).lstrip("'")
-
-    @property
-    def is_blank(self) -> bool:
-        return self.plain in _BLANKS
-
-    @property
-    def is_number(self) -> bool:
-        return bool(_NUMBER.fullmatch(self.plain))
-
-    @property
-    def value(self) -> float:
-        return float(self.plain.rstrip("%").replace(",", ".")) if self.is_number else np.nan
-
-
-Cells = list[list[Cell]]
 
 
 @dataclass(frozen=True)
@@ -56,8 +28,7 @@ class Matrix:
 
 def read_matrix(grid: Grid, unit: Unit | None, rows_are: RowsAre | None, tasks: int | None) -> Matrix:
     """Whatever is None is found from the file, or asked for."""
-    header, body = _table(grid)
-    labels, cells = _square(body, tasks)
+    header, labels, cells = find_square(grid, tasks)
     if wrong := next((cell for row in cells for cell in row if not (cell.is_number or cell.is_blank)), None):
         raise InputError(f"{wrong.place} holds '{wrong.text}', which is not a number. Correct it, or leave it empty.")
     values = np.array([[cell.value for cell in row] for row in cells])
@@ -75,60 +46,6 @@ def read_matrix(grid: Grid, unit: Unit | None, rows_are: RowsAre | None, tasks: 
                 raise InputError(f"{cell.place} {problem}. Check it, and --rows and --unit.")
         rows.append([round(min(float(values[place]), 100), 4) for place in places])
     return Matrix(rows, unit, rows_are)
-
-
-def _table(grid: Grid) -> tuple[list[str], Cells]:
-    """The text above the columns, and the rows with numbers: no titles, comments, empty columns or summaries."""
-    width = max(map(len, grid), default=0)
-    rows = [
-        [Cell(text, f"row {number}, column {column}") for column, text in enumerate(row + [""] * (width - len(row)), 1)]
-        for number, row in enumerate(grid, 1)
-        if any(text.strip() for text in row)
-    ]
-    numbered = [row for row in rows if any(cell.is_number for cell in row) and not re.match(r"#\s", row[0].text)]
-    if not numbered:
-        raise InputError("it holds no numbers. It should have a row of accuracies for each task learned.")
-    above = rows[: rows.index(numbered[0])]
-    header = [cell.text for cell in above[-1]] if above and sum(not cell.is_blank for cell in above[-1]) > 1 else []
-    body = [row for row in numbered if not _SUMMARY.search(row[0].text)]
-    kept = [
-        column
-        for column in range(width)
-        if any(not row[column].is_blank for row in body)
-        and not any(_SUMMARY.search(text) for text in (*header[column : column + 1], numbered[0][column].text))
-    ]
-    return [header[column] for column in kept if header], [[row[column] for column in kept] for row in body]
-
-
-def _square(body: Cells, tasks: int | None) -> tuple[list[str], Cells]:
-    """Takes off headers that are numbers and the rows' labels, in whichever way leaves a square."""
-    found: dict[int, tuple[list[str], Cells]] = {}
-    for top, left in ((top, left) for top in (0, 1) for left in (0, 1, 2)):
-        cells = [row[left:] for row in body[top:]]
-        if not cells or len(cells) != len(cells[0]) or tasks not in (None, len(cells)):
-            continue
-        edges = [*([body[0][left:]] if top else []), *([row[at] for row in body[top:]] for at in range(left))]
-        if all(map(_are_labels, edges)):
-            found[len(cells)] = [row[0].text for row in body[top:] if left], cells
-    has_corner = len(found) > 1 and not body[0][0].is_number  # a blank or a word, where an accuracy would be
-    if len(found) == 1 or has_corner:
-        return found[min(found)]
-    if found:
-        raise InputError(
-            f"its first row and column may be headers. Say which with --tasks {' or '.join(map(str, found))}."
-        )
-    size = f"{tasks} × {tasks}" if tasks else "square"
-    raise InputError(
-        f"its {len(body)} rows and {len(body[0]) if body else 0} columns are not a {size} matrix. "
-        "Keep one run: a row for each task learned, and a column for each task tested."
-    )
-
-
-def _are_labels(cells: list[Cell]) -> bool:
-    """Words, or a count from 0 or 1."""
-    if not any(cell.is_number for cell in cells):
-        return not all(cell.is_blank for cell in cells)
-    return [cell.value for cell in cells] in (list(range(len(cells))), list(range(1, len(cells) + 1)))
 
 
 def _unit(cells: list[Cell]) -> Unit:
@@ -154,9 +71,7 @@ def _orientation(values: Floats, labels: list[str], header: list[str]) -> RowsAr
     for rows_are, (unseen, _) in sides.items():
         if np.isnan(unseen).all() or (unseen < 0).all():
             return rows_are
-    by_labels, by_header = (
-        bool(texts) and all(map(_AFTER.search, texts)) for texts in (labels, header[-len(values) :])
-    )
+    by_labels, by_header = (bool(texts) and all(map(_AFTER.search, texts)) for texts in (labels, header))
     if by_labels != by_header:
         return "after" if by_labels else "tested"
     for rows_are, (unseen, seen) in sides.items():
