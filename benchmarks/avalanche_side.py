@@ -1,5 +1,7 @@
 """Avalanche's ER and DER++ on its own online stream, with our network, batch sizes and augmentation, and no metrics."""
 
+import warnings
+
 import torch
 from PIL import Image
 from torchvision import transforms
@@ -26,6 +28,7 @@ def avalanche(case, device):
     from avalanche.training import DER, Naive, ReservoirSamplingBuffer
     from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 
+    warnings.showwarning = lambda *_: None  # it warns at every step, and resets any filter to do so
     setup, data = case.setup, Images(case.split())
     settings, network = setup.settings, plain_network(setup, device)
     views = {
@@ -52,6 +55,11 @@ def avalanche(case, device):
     def step():
         strategy.train(next(stream), num_workers=0, drop_last=False)
 
-    while len(strategy.mb_x if strategy.mbatch else []) < settings.batch_size + settings.replay_batch:
+    # Its buffer must hold a whole replay batch, and each step must then be one pass over as many images as ours.
+    wanted, passes = settings.batch_size + settings.replay_batch * (1 if case.method == "er" else 2), []
+    network.register_forward_pre_hook(lambda module, given: passes.append(len(given[0])) if module.training else None)
+    for _ in range(case.buffer // settings.batch_size):
+        passes.clear()
         step()
+    assert passes == [wanted], passes
     return step

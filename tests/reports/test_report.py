@@ -68,7 +68,7 @@ def test_runs_of_an_earlier_revision_leave_the_table_but_are_still_reported(benc
 
 
 def test_a_timing_cell_takes_only_runs_alone_on_one_kind_of_device(bench):
-    runs = planned("5", methods=["fairocl"])
+    runs = [run for run in planned("5", methods=["fairocl"]) if run.setup.options.gradients == "grouped"]
     ways = [(10, 0, "GPU A"), (20, 0, "GPU A"), (500, 1, "GPU A"), (600, 1, "GPU A"), (700, 0, "GPU B")]
     for run, way in zip(runs, ways, strict=True):
         finish(run, 50, *way)

@@ -9,10 +9,11 @@ from scipy import stats
 from fakes import RESULTS, finish, planned, pretend_prepared
 from oclbench.base.records import Record
 from oclbench.base.tables import load_table, table_ids
-from oclbench.scheduling.grid import with_exact_names
+from oclbench.scheduling.table_names import with_exact_names
 from oclbench_reports.claims import load_claims, row_of
 from oclbench_reports.inference import Interval, holm, paired_test, verdict_of, welch_interval
 from oclbench_reports.published import published_for, published_numbers
+from support import STORE
 
 samples = st.lists(st.integers(0, 100), min_size=3, max_size=8, unique=True)
 ER_200 = {"methods": ["er"], "datasets": ["cifar10"], "buffers": [200]}  # published: 46.33 ± 2.42
@@ -76,7 +77,7 @@ def test_every_published_number_has_a_cell_and_every_claim_its_rows():
         for name in table.metrics
     }
     assert reached - {None} == set(published_numbers())
-    labelled = {name: with_exact_names(table) for name, table in tables.items()}
+    labelled = {name: with_exact_names(table, STORE, "") for name, table in tables.items()}
     for claim in load_claims():
         assert len({row_of(labelled[claim.table], wanted) for wanted in (claim.better, claim.than)} - {None}) == 2
 
