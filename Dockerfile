@@ -9,7 +9,7 @@ WORKDIR /opt/oclbench
 COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv \
     && python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-        print(*p['dependencies'], *p['optional-dependencies']['slurm'], *p['optional-dependencies']['parquet'], sep='\n')" > requirements.txt \
+        print(*p['dependencies'], *(each for extra in ('parquet', 'slurm', 'tensorboard', 'tune', 'wandb') for each in p['optional-dependencies'][extra]), sep='\n')" > requirements.txt \
     && pip install --constraint constraints.txt --requirement requirements.txt
 
 COPY README.md LICENSE ./

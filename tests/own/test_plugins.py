@@ -132,6 +132,13 @@ def test_a_network_and_a_policy_plug_in_from_a_notebook():
         oclbench.run("er", "digits", 50, seeds=-1)
 
 
+def test_an_option_keeps_a_name_that_a_setting_also_has():
+    edit("decay", "blur")
+    use_plugins([MINE])
+    setup = spec_of("er-la", blur=0.5).setup
+    assert (setup.options.blur, setup.settings.blur) == (0.5, 0)
+
+
 def test_the_balanced_policy_balances():
     use_plugins([MINE])
     learner = learner_of(buffer_policy="balanced", imbalance="normal", imbalance_ratio=10)
@@ -152,6 +159,8 @@ def test_the_balanced_policy_balances():
         (("nn.Flatten(), ", ""), ["--set", "network=mlp"], "on the network mlp: RuntimeError"),
         (('"er-la"', '"../x"'), [], "cannot be a name"),
         (('"mlp"', '"tiny"'), [], "name of a built-in network"),
+        (("options: AdjustedOptions", "options: dict"), [], "subclass of oclbench.Options"),
+        (("self.descend(", "self.climb("), ["--method", "er-la", "--shard", "0/2"], "(mine.py, line "),
         (("def step", "def stop"), [], "must define `step`"),
         (("import torch\n", "import helpers\n"), [], "A plug-in is one file"),
     ],

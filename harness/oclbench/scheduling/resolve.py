@@ -5,7 +5,7 @@ from typing import Any
 
 from oclbench.base.errors import InputError, choose
 from oclbench.base.protocols import load_protocol
-from oclbench.base.settings import DEFAULT_WIDTHS, Settings
+from oclbench.base.settings import DEFAULT_WIDTHS, Settings, declared
 from oclbench.base.specs import DatasetInfo, Setup
 from oclbench.base.validation import validate
 from oclbench.data.catalogue import KNOWN
@@ -27,8 +27,13 @@ def resolve(protocol: str, method: type[Method], data: DatasetInfo, buffer: int,
                 values[key] = choose(key, str(values[key]), known)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
-    shared = {key: values.pop(key) for key in Settings.model_fields if key in values}
-    settings, options = validate(Settings, shared, where), validate(method.options_class(), values, where)
+    # A method keeps an option whose name a later release gives to a setting; all such settings are neutral.
+    own = method.options_class().model_fields
+    keys = [key for key, field in Settings.model_fields.items() if key not in own or not declared(field, "neutral")]
+    settings = validate(Settings, {key: values[key] for key in keys if key in values}, where)
+    options = validate(
+        method.options_class(), {key: values[key] for key in values if key in own or key not in keys}, where
+    )
     if problem := _problem(method, data, buffer, settings):
         raise InputError(f"{where}: {problem}")
     plugins = plugins_defining(method.name, settings.network, settings.buffer_policy)

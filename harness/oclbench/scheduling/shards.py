@@ -6,6 +6,8 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor, nn
 
+from oclbench.base.errors import InputError
+from oclbench.base.plugins import describe_error
 from oclbench.base.specs import Setup
 from oclbench.data.catalogue import KNOWN
 from oclbench.scheduling.estimate import architecture_key, mean_step, steps_of
@@ -18,7 +20,12 @@ _MULTIPLICATIONS: dict[Hashable, int] = {}
 
 def shard(plan: Plan, index: int, count: int) -> Plan:
     """The costliest run goes to the lightest shard, and so on down. What is already done plays no part."""
-    costs = [(run_cost(entry.setup), run) for entry in plan.entries for run in entry.runs]
+    try:
+        costs = [(run_cost(entry.setup), run) for entry in plan.entries for run in entry.runs]
+    except Exception as error:  # counting takes a step of each method, a plug-in's too
+        raise InputError(
+            f"A step failed while the shards were weighed: {describe_error(error)}. Try `bench check`."
+        ) from None
     loads, mine = [0] * count, set()
     for cost, run in sorted(costs, key=lambda pair: -pair[0]):
         lightest = loads.index(min(loads))

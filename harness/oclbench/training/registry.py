@@ -4,6 +4,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module, metadata
 from inspect import isabstract
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 from oclbench.base.errors import InputError, choose, loose
 from oclbench.base.plugins import Plugin, installed_plugin, read_plugin
-from oclbench.base.settings import DEFAULT_WIDTHS
+from oclbench.base.settings import DEFAULT_WIDTHS, Options
 from oclbench.base.specs import Setup
 from oclbench.networks import Architecture, Network, build_network
 from oclbench.training import policies
@@ -64,7 +65,16 @@ def _use(plugin: Plugin) -> None:
                 raise InputError(f"{plugin.name}: '{name}' is the name of {owner}. Give {part.__name__} another.")
             if isabstract(part):
                 raise InputError(f"{plugin.name}: {part.__name__} must define `{min(part.__abstractmethods__)}`.")
+    for method in parts_of(plugin, Method).values():
+        _require_options(plugin, method)
     _in_use.append(plugin)
+
+
+def _require_options(plugin: Plugin, method: type[Method]) -> None:
+    with suppress(NameError, TypeError):
+        if issubclass(method.options_class(), Options):
+            return
+    raise InputError(f"{plugin.name}: annotate {method.__name__}'s `options` with a subclass of oclbench.Options.")
 
 
 def parts_of(plugin: Plugin, kind: type[Part]) -> dict[str, type[Part]]:
