@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from oclbench.base.manifests import load_manifests
 from oclbench.base.records import load_records
 from oclbench.scheduling.plan import Request, make_plan
@@ -10,12 +12,20 @@ from support import STORE
 RESULTS = Path(__file__).parents[2] / "results"
 
 
-def test_committed_records_load_and_keep_their_ids():
-    # A user's own runs land in this folder too, so only this table is held to account.
+# A user's own runs land in this folder too, so only these tables are held to account.
+@pytest.mark.parametrize(
+    ("table", "overrides", "least"), [("pocl-6", {}, 29), ("5", {"batch_size": 50, "width": 8}, 2)]
+)
+def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     records, problems = load_records(RESULTS / "cifar10")
     manifests, manifest_problems = load_manifests(RESULTS)
     assert problems == manifest_problems == []
-    stored = {run_id for cell in manifests["pocl-6"].cells for run_id in cell.runs.values()} & records.keys()
+    (manifest,) = (
+        each for each in manifests.values() if (each.table_id, each.overrides, each.smoke) == (table, overrides, False)
+    )
+    stored = {run_id for cell in manifest.cells for run_id in cell.runs.values()} & records.keys()
     seeds = sorted({records[run_id].seed for run_id in stored})
-    assert len(stored) >= 21
-    assert stored <= {run.id for run in make_plan(Request(tables=["pocl-6"], seeds=seeds), STORE).runs}
+    assert len(stored) >= least
+    assert stored <= {
+        run.id for run in make_plan(Request(tables=[table], seeds=seeds, overrides=overrides), STORE).runs
+    }
