@@ -20,6 +20,10 @@ class Stopped(KeyboardInterrupt):
         self.signal = signal
 
 
+def first_line(error: BaseException) -> str:
+    return (str(error).splitlines() or [""])[0]
+
+
 def loose(name: str) -> str:
     """A name without the differences people type: `DER++`, `derpp` and `Der_PP` are one."""
     return re.sub(r"[-_\s]", "", name.lower().replace("+", "p"))

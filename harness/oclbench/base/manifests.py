@@ -6,7 +6,7 @@ Each is named by its content, so results folders merge by copying.
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -131,3 +131,8 @@ def command_for(
     words += [word for name in plugins if name.lower().endswith(".py") for word in ("--plugin", name)]
     assignments = [f"{key}={as_typed(value)}" for key, value in values.items()]
     return shlex.join([*words, "--set", *assignments] if values else words)
+
+
+def seeds_as_typed(seeds: Sequence[int]) -> str:
+    """As `--seeds` takes them. A lone number would be a count."""
+    return ",".join(map(str, seeds)) + ("," if len(seeds) == 1 else "")

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from oclbench.base.errors import InputError
+from oclbench.base.errors import InputError, first_line
 from oclbench.base.files import digest
 
 _MODULE_PREFIX = "oclbench_plugin_"
@@ -110,5 +110,4 @@ def describe_error(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if str(frame.f_globals.get("__name__")).startswith((_MODULE_PREFIX, "oclbench_methods"))
     ]
-    first_line = (str(error).splitlines() or [""])[0]
-    return f"{type(error).__name__}: {first_line}{places[-1] if places else ''}"
+    return f"{type(error).__name__}: {first_line(error)}{places[-1] if places else ''}"

@@ -1,6 +1,5 @@
 """Checks that nothing but the spec and the seed decides a run's bits."""
 
-import io
 import random
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 
 from oclbench.checking.probe import STEPS, Probe, steps_of, train_until
 from oclbench.checking.verdicts import Verdict, failed, ok
+from oclbench.training.frozen import freeze, loaded
 from oclbench.training.learner import Learner
 
 _INTERRUPTIONS = (3, 2 * STEPS + 7)  # in the first task, and late in the third
@@ -25,11 +25,7 @@ def repeats(probe: Probe) -> Verdict:
 
 def saved_and_loaded(learner: Learner) -> dict[str, Any]:
     """A snapshot that has been through a file."""
-    file = io.BytesIO()
-    torch.save(learner.snapshot(), file)
-    file.seek(0)
-    snapshot: dict[str, Any] = torch.load(file, weights_only=True)
-    return snapshot
+    return loaded(freeze(learner, []))
 
 
 def resumes(probe: Probe) -> Verdict:

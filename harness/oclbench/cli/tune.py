@@ -62,7 +62,8 @@ def main(arguments: Namespace) -> int:
     require_writable(arguments.out.parent, "--out")
     for name, origin in origins.items():
         prepare(name, origin, site.store, console, if_missing=True)
-    searches = _searches(request, site, arguments)  # run ids depend on the images
+    if origins:
+        searches = _searches(request, site, arguments)  # run ids depend on the images
     preflight.check_own_networks(each.start for each in searches)
     archive_plugins((plugin for each in searches for plugin in each.start.plugins), files, arguments.results)
 

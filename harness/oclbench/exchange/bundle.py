@@ -11,7 +11,7 @@ import tomli_w
 from oclbench.base.errors import InputError
 from oclbench.base.files import write_text
 from oclbench.base.illustrations import load_illustrations
-from oclbench.base.manifests import Manifest, load_manifests, save_manifests
+from oclbench.base.manifests import Manifest, load_manifests, save_manifests, seeds_as_typed
 from oclbench.base.plugin_archive import ArchivedPlugin, load_archive
 from oclbench.base.records import Record, load_records
 
@@ -99,5 +99,5 @@ def _readme(manifests: Iterable[Manifest], records: Mapping[str, Record], archiv
 def _command(command: str, records: list[Record], archive: Mapping[str, ArchivedPlugin]) -> str:
     """With the bundle's own copy of each plug-in, in the version that ran."""
     copies = {name: f"{_folder(archive[key])}/{name}" for name, key in records[0].plugins.items() if key in archive}
-    seeds = ",".join(map(str, sorted(record.seed for record in records))) + "," * (len(records) == 1)
+    seeds = seeds_as_typed(sorted(record.seed for record in records))
     return shlex.join([*(copies.get(word, word) for word in shlex.split(command)), "--seeds", seeds])

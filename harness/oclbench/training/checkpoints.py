@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from oclbench.base.errors import InputError
+from oclbench.base.errors import InputError, first_line
 from oclbench.base.files import remove_partials, replacing
 from oclbench.training.snapshots import SnapshotError
 
@@ -58,7 +58,7 @@ class Checkpoints:
             except Exception as error:  # a damaged archive can raise almost anything
                 path.unlink()
                 outcome = "goes back to the one before" if self._previous.exists() else "starts over"
-                self.tell(f"cannot use {path} ({(str(error).splitlines() or [''])[0][:100]}), so it {outcome}")
+                self.tell(f"cannot use {path} ({first_line(error)[:100]}), so it {outcome}")
                 continue
             if state["format"] > CHECKPOINT_FORMAT:
                 raise InputError(f"{path} is from a newer oclbench. Upgrade, or delete it to start over")

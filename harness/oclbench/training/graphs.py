@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 
+from oclbench.base.errors import first_line
 from oclbench.training.cuda_graph import CudaGraph
 from oclbench.training.frozen import first_difference, freeze, loaded, thaw
 from oclbench.training.learner import Learner
@@ -110,8 +111,8 @@ class GraphedSteps:
             self._captured = CapturedStep(learner, graph, upcoming[0], tape.size)
             return self._captured.launch()
         except Exception as error:  # if it is the method's own, the eager step below raises it again
-            first_line = (str(error).splitlines() or [""])[0]
-            self._give_up(first_line if isinstance(error, UncapturableError) else f"capture failed ({first_line})")
+            reason = first_line(error)
+            self._give_up(reason if isinstance(error, UncapturableError) else f"capture failed ({reason})")
         if start:
             thaw(learner, start)
         with learner.tracer.diverted() as traced:

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
+from oclbench.base.errors import first_line
 from oclbench.base.specs import RunSpec
 from oclbench.training.loop import Run
 
@@ -109,4 +110,4 @@ class Watcher:
 
     def _give_up(self, error: Exception) -> None:
         self._sink = None
-        self._tell(f"goes on without {self._kind} ({(str(error).splitlines() or [''])[0][:200]})")
+        self._tell(f"goes on without {self._kind} ({first_line(error)[:200]})")

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from oclbench.base.manifests import seeds_as_typed
 from oclbench.base.metrics import metric
 from oclbench.base.settings import as_typed
 from oclbench.base.tables import Place
@@ -56,7 +57,6 @@ def _details(sheet: Sheet, place: Place) -> dict[str, Any]:
     ]
     settings = cell.records[0].options | cell.records[0].settings if cell.records else {}
     seeds = sorted([*(record.seed for record in cell.records), *cell.missing_seeds]) or range(gathered.table.seeds)
-    listed = ",".join(map(str, seeds)) + ("," if len(seeds) == 1 else "")  # a lone number would be a count
     return {
         "title": gathered.place_name(place),
         "metrics": [metric_name(name) for name in names],
@@ -64,6 +64,6 @@ def _details(sheet: Sheet, place: Place) -> dict[str, Any]:
         "verdicts": verdicts,
         "settings": " ".join(f"{key}={as_typed(value)}" for key, value in settings.items()),
         "data": cell.records[0].data if cell.records else None,
-        "command": f"{cell.command} --seeds {listed}" if cell.command else "",
+        "command": f"{cell.command} --seeds {seeds_as_typed(seeds)}" if cell.command else "",
         "macro": macro_key(sheet.keys[place], names[0]),
     }
