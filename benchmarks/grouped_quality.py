@@ -8,6 +8,7 @@ shown too, since any weights give a high cosine where the task gradients are ali
 
 import argparse
 import os
+from collections import defaultdict
 from copy import deepcopy
 from pathlib import Path
 from statistics import median
@@ -23,6 +24,7 @@ from oclbench_methods.fairocl import FairOCL
 
 CASES = {"cifar10": (200, 5), "cifar100": (2000, 20)}
 PROBES = 7
+READINGS = ("normalised", "written")
 
 
 def update(learner, rows, **options):
@@ -33,25 +35,30 @@ def update(learner, rows, **options):
     return torch.cat([parameter.grad.flatten() for parameter in twin.network.parameters()]).double()
 
 
+def cosine(first, second):
+    return torch.cosine_similarity(first, second, dim=0).item()
+
+
 def main(arguments):
     torch.set_num_threads(1)
     dataset = Store(Path(os.environ.get("OCLBENCH_DATA", "data"))).load(arguments.dataset)
     buffer, tasks = CASES[arguments.dataset]
     settings = {"tasks": tasks, "width": arguments.width, "gradients": "grouped"}
     spec = RunSpec(resolve("fairocl", FairOCL, dataset.info, buffer, settings), 0)
-    learner, cosines = Learner(spec, FairOCL, dataset, torch.device(arguments.device)), []
+    learner, cosines = Learner(spec, FairOCL, dataset, torch.device(arguments.device)), defaultdict(list)
     probed = np.linspace(0, arguments.steps - 1, PROBES).round()
     for task, batches in enumerate(learner.stream.phases):
         for rows in batches[arguments.steps :]:
             learner.method.buffer.add(learner.feed.batch(rows))
         for number, rows in enumerate(batches[: arguments.steps]):
             if task + 1 == tasks and number in probed:
-                exact = update(learner, rows, gradients="exact")
-                others = update(learner, rows), update(learner, rows, alpha=0)
-                cosines.append([torch.cosine_similarity(exact, other, dim=0).item() for other in others])
+                exact = {name: update(learner, rows, gradients="exact", weights=name) for name in READINGS}
+                for name in READINGS:
+                    cosines[f"grouped, {name}"].append(cosine(exact[name], update(learner, rows, weights=name)))
+                cosines["equal weights"].append(cosine(exact["normalised"], update(learner, rows, alpha=0)))
             learner.step(rows)
         learner.end_task()
-    for name, values in zip(("grouped", "equal weights"), zip(*cosines, strict=True), strict=True):
+    for name, values in cosines.items():
         print(f"{tasks} tasks, {name}: median cosine {median(values):.4f} ({min(values):.4f} to {max(values):.4f})")
 
 

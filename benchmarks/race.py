@@ -15,8 +15,10 @@ _built = {}
 
 def _build(side, case, slot):
     configure(slot.device, slot.threads)
+    started = clock(slot.device)
     _built.update(step=side(case, slot.device), device=slot.device)
     _built["step"]()
+    return clock(slot.device) - started
 
 
 def _turn():
@@ -30,21 +32,23 @@ def _turn():
 
 
 class Race:
-    """`sides` maps a name to (side, case). Each has processes of its own, one for every slot, which run at once."""
+    """`sides` maps a name to (side, case). Each has processes of its own, one for every slot, which run at once.
+
+    `slots` is a list, or a list for each name.
+    """
 
     def __init__(self, sides, slots, rounds, untuned=()):
         """The sides in `untuned` keep the system allocator's own settings, as they would outside oclbench."""
-        self.seconds, self.memory = {name: [] for name in sides}, {}
+        self.seconds, self.memory, self.build_seconds = {name: [] for name in sides}, {}, {}
         for name in [name for name in os.environ if name.startswith("MALLOC_")]:
             del os.environ[name]
         with ExitStack() as stack:
             pools = {}
             for name, (side, case) in sides.items():
-                pools[name] = [stack.enter_context(_pool(slot, name in untuned)) for slot in slots]
-                for build in [
-                    pool.submit(_build, side, case, slot) for pool, slot in zip(pools[name], slots, strict=True)
-                ]:
-                    build.result()
+                places = slots[name] if isinstance(slots, dict) else slots
+                pools[name] = [stack.enter_context(_pool(slot, name in untuned)) for slot in places]
+                builds = [pool.submit(_build, side, case, slot) for pool, slot in zip(pools[name], places, strict=True)]
+                self.build_seconds[name] = max(build.result() for build in builds)
             for _ in range(rounds):
                 for name, own in pools.items():
                     turns = [future.result() for future in [pool.submit(_turn) for pool in own]]

@@ -68,12 +68,12 @@ def graphed(case, device):
     return ours(case, device, graphs=True)
 
 
-def floor(case, device):
+def floor(case, device, wrap=lambda network: network):
     """The same forward and backward passes on a fixed tensor, and the optimiser's step."""
     setup = case.setup
     stream, replay = setup.settings.batch_size, setup.settings.replay_batch
     sizes = {"er": [stream + replay], "der++": [stream, replay, replay], "er-mkd": [stream + replay] * 2}[case.method]
-    network = network_of(setup).to(device)
+    network = wrap(network_of(setup).to(device))
     teacher = deepcopy(network).requires_grad_(False) if case.method == "er-mkd" else None
     optimiser = torch.optim.Adam(network.parameters(), setup.settings.lr, fused=True)
     images = torch.rand(max(sizes), 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)

@@ -7,6 +7,7 @@ Avalanche's rows need `pip install '.[oracle]'`.
 
 import argparse
 import dataclasses
+import os
 import subprocess
 import sys
 import time
@@ -14,10 +15,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
+from alternatives import compiled_floor, evaluation, folded_evaluation
 from avalanche_side import avalanche
 from oclbench.scheduling.slots import make_slots
 from oclbench.training.device import device_name
@@ -82,6 +85,23 @@ def scaling(slots, rounds):
         show(f"der++: a step with ten times the {name}", f"{race.ratio(name, 'usual')}; {memory}")
 
 
+def alternatives(slots, rounds):
+    case = Case("er")
+    if not slots[0].gpu:
+        threaded = [dataclasses.replace(slots[0], threads=len(slots))]
+        sides = dict.fromkeys(("ours", "threads", "allocator"), (ours, case))
+        race = Race(sides, dict.fromkeys(sides, slots) | {"threads": threaded}, rounds, untuned=["allocator"])
+        show("er: steps an hour with a process on each core, over one with all threads", race.ratio("threads", "ours"))
+        show("er: steps an hour with our allocator settings, over glibc's own", race.ratio("allocator", "ours"))
+    race = Race({"eager": (evaluation, case), "folded": (folded_evaluation, case)}, slots[:1], rounds)
+    show("evaluation, over evaluation with BatchNorm folded in", race.ratio("eager", "folded"))
+    with TemporaryDirectory() as cache, patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache):
+        race = Race({"eager": (floor, case), "compiled": (compiled_floor, case)}, slots[:1], rounds)
+    steps = (race.build_seconds["compiled"] - race.build_seconds["eager"]) / median(race.seconds["eager"])
+    cost = f"compiling one shape takes as long as {steps:.0f} steps"
+    show("er: the floor, over the floor with torch.compile", f"{race.ratio('eager', 'compiled')}; {cost}")
+
+
 def graphs(slots, rounds):
     if not slots[0].gpu:
         return show("CUDA graphs", "not measured: no GPU here")
@@ -124,6 +144,7 @@ SECTIONS = {
     "plain": against_plain,
     "grouped": grouped,
     "scaling": scaling,
+    "alternatives": alternatives,
     "graphs": graphs,
     "start": start,
 }

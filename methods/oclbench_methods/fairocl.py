@@ -35,6 +35,7 @@ class FairOCL(Method):
     name = "fairocl"
     title = "FairOCL"
     paper = "FairOCL: Fair Gradient Aggregation for Online Continual Learning (anonymous submission)"
+    revision = 2
     needs = frozenset({Need.TASKS})
     readings = ("weights", "gradients")
     cheaper = {"gradients": "grouped"}

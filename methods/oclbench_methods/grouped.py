@@ -6,15 +6,19 @@ BatchNorm mixes the rows: the parts then serve to find task weights, but a step 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
+from oclbench import Network
+
 Layer = nn.Conv2d | nn.Linear
+_CANCELLED_SHARE = 0.5  # chosen by the cosine with the exact update, which is flat from 0.3 to 0.6
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def watched(network: nn.Module) -> Iterator[list[Call]]:
     calls = []
 
     def collect(layer: Layer, inputs: tuple[Tensor], output: Tensor) -> None:
-        calls.append(Call(layer, inputs[0].detach(), get_gradient_edge(output)))
+        calls.append(Call(layer, inputs[0], get_gradient_edge(output)))
 
     hooks = [layer.register_forward_hook(collect) for layer in network.modules() if isinstance(layer, Layer)]
     try:
@@ -52,13 +56,17 @@ def watched(network: nn.Module) -> Iterator[list[Call]]:
             hook.remove()
 
 
-def grouped_gram(network: nn.Module, calls: list[Call], total: Tensor, sizes: Sequence[int]) -> Tensor:
+def grouped_gram(network: Network, calls: list[Call], total: Tensor, sizes: Sequence[int]) -> Tensor:
     """`total` is the sum of the tasks' losses. Each pass's rows are in order of task, `sizes` of each."""
     mixes_rows = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
-    slopes = torch.autograd.grad(total, [call.output for call in calls], retain_graph=True)
+    with ExitStack() as stack:
+        for call in calls:
+            if mixes_rows and call.layer is network.head:
+                stack.enter_context(call.inputs.register_hook(partial(_damped, sizes=sizes)))
+        slopes = torch.autograd.grad(total, [call.output for call in calls], retain_graph=True)
     by_layer: dict[Layer, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     for call, slope in zip(calls, slopes, strict=True):
-        by_layer[call.layer].append((call.inputs.to(slope.dtype), slope))
+        by_layer[call.layer].append((call.inputs.detach().to(slope.dtype), slope))
     gram = total.new_zeros(len(sizes), len(sizes))
     for layer, passes in by_layer.items():
         rows = total.new_zeros(len(sizes), sum(parameter.numel() for parameter in layer.parameters()))
@@ -69,6 +77,16 @@ def grouped_gram(network: nn.Module, calls: list[Call], total: Tensor, sizes: Se
                 _add_convolution(rows, layer, inputs, slope, sizes, centre=mixes_rows)
         gram.addmm_(rows, rows.T)
     return gram
+
+
+def _damped(slope: Tensor, sizes: Sequence[int]) -> Tensor:
+    """The features' slope, with each task's mean drawn towards the batch's.
+
+    For one task's loss alone, BatchNorm spreads the opposite of that mean over all rows, and this cancels much of
+    its effect on the weights. The task's own rows hold too little of that, so they would overstate its gradient.
+    """
+    mean = slope.mean(0)
+    return torch.cat([own - _CANCELLED_SHARE * (own.mean(0) - mean) for own in slope.split(sizes)])
 
 
 def _add_linear(rows: Tensor, layer: nn.Linear, inputs: Tensor, slope: Tensor, sizes: Sequence[int]) -> None:
@@ -83,7 +101,7 @@ def _add_convolution(
 ) -> None:
     """Under BatchNorm a true gradient ignores a shift of all inputs, so the split ones are made to as well."""
     if centre:
-        inputs = inputs - inputs.mean((0, 2, 3), keepdim=True)
+        inputs = _centred(inputs)
     weight, has_bias = layer.weight.detach().to(slope.dtype), layer.bias is not None
     geometry = (layer.stride, layer.padding, layer.dilation, False, (0, 0), 1)
     for row, own_inputs, own_slope in zip(rows, inputs.split(sizes), slope.split(sizes), strict=True):
@@ -95,3 +113,10 @@ def _add_convolution(
         row[: weight.numel()] += of_weight.permute(0, 2, 3, 1).flatten()  # as it lies in memory
         if has_bias:
             row[weight.numel() :] += of_bias
+
+
+def _centred(maps: Tensor) -> Tensor:
+    """A line of pixels at a time: over a few channels alone, the CPU's inner loops are several times slower."""
+    pixels = maps.permute(0, 2, 3, 1)
+    line = pixels.flatten(0, 1).mean(0)
+    return (pixels - line.mean(0).expand_as(line).contiguous()).permute(0, 3, 1, 2)

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from oclbench_methods.grouped import unknown_layer
+from oclbench_methods import grouped
 from oracle import advanced, watch, watched
 from support import flat
 
@@ -13,8 +14,8 @@ pytestmark = pytest.mark.usefixtures("float64")
 def test_without_batchnorm_it_is_exact(options):
     """A replay batch of 5 leaves some task out of most steps."""
     options = {"network": "conv3", "replay_batch": 5, **options}
-    grouped, exact = (advanced("fairocl", gradients=name, **options).method for name in ("grouped", "exact"))
-    torch.testing.assert_close(flat(grouped.network.parameters()), flat(exact.network.parameters()), atol=1e-9, rtol=0)
+    split, exact = (advanced("fairocl", gradients=name, **options).method for name in ("grouped", "exact"))
+    torch.testing.assert_close(flat(split.network.parameters()), flat(exact.network.parameters()), atol=1e-9, rtol=0)
 
 
 def test_under_batchnorm_it_steps_along_the_true_gradients_with_its_own_weights():
@@ -28,6 +29,19 @@ def test_under_batchnorm_it_steps_along_the_true_gradients_with_its_own_weights(
     rows = torch.stack([step.gradient(losses[joined.labels // 2 == task].mean()) for task in range(4)])
     assert weights[:3].std() > 0.01
     step.assert_direction(weights @ rows)
+
+
+def test_under_batchnorm_its_matrix_is_near_the_true_one():
+    """Undamped, the split gradients are too long: the error is 0.54, against 0.24."""
+    step = watched("fairocl", network="resnet18", gradients="grouped", replay_batch=60)
+    joined, network = step.draws[0] + step.batch, step.before.network
+    joined = joined[np.argsort(joined.tasks, kind="stable")]
+    with grouped.watched(network) as calls:
+        losses = step.before.teacher.losses(joined, step.before.augment(joined.images))
+    means = [losses[joined.labels // 2 == task].mean() for task in range(4)]
+    found = grouped.grouped_gram(network, calls, sum(means), np.bincount(joined.tasks).tolist())
+    rows = torch.stack([step.gradient(mean) for mean in means])
+    assert (found - rows @ rows.T).norm() < 0.35 * (rows @ rows.T).norm()
 
 
 def test_its_backward_passes_do_not_grow_with_the_tasks():
@@ -51,5 +65,5 @@ def test_an_absent_task_has_no_weight_in_the_trace():
 @pytest.mark.parametrize("layer", [nn.GroupNorm(1, 2), nn.PReLU(), nn.Conv2d(2, 2, 1, groups=2), nn.Conv1d(2, 2, 1)])
 def test_unknown_layers_are_named(layer):
     known = [nn.Conv2d(3, 2, 1), nn.BatchNorm2d(2), nn.GELU()]
-    assert unknown_layer(nn.Sequential(*known)) is None
-    assert unknown_layer(nn.Sequential(*known, layer)) == f"3 ({type(layer).__name__})"
+    assert grouped.unknown_layer(nn.Sequential(*known)) is None
+    assert grouped.unknown_layer(nn.Sequential(*known, layer)) == f"3 ({type(layer).__name__})"
