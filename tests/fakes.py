@@ -8,7 +8,8 @@ from oclbench.base.files import write_json
 from oclbench.base.manifests import save_manifests
 from oclbench.base.records import Cost, Execution, Record, Trace
 from oclbench.data.store import DESCRIPTION, Description
-from oclbench.scheduling.plan import Request, make_plan
+from oclbench.scheduling.choosing import Request
+from oclbench.scheduling.plan import make_plan
 from support import STORE
 
 RESULTS = Path("results")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from oclbench.base.metrics import metric
+from oclbench.base.settings import owner_and_name
 from oclbench.base.tables import Place, table_ids
 from oclbench_reports.gather import CellRuns, Gathered
 from oclbench_reports.inference import FEWEST_SEEDS, Interval, Verdict, verdict_of, welch_interval
@@ -39,7 +40,7 @@ def compare(gathered: Gathered, tables: Mapping[str, Gathered], margin: float) -
     for place in gathered.manifest.base.places:
         cell = gathered.cell(place)
         method = gathered.table.rows[place.row].method
-        is_reached = any(key.rpartition(".")[0] in ("", method) for key in gathered.manifest.overrides)
+        is_reached = any(owner_and_name(key)[0] in ("", method) for key in gathered.manifest.overrides)
         is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in gathered.table.metrics:
             if published := published_for(gathered.table, place, name):

@@ -1,6 +1,5 @@
 """The value in each cell of a table, and what must be said about it."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -104,29 +103,3 @@ def _timing_hardware(gathered: Gathered) -> Hardware | None:
     """Times compare only on one kind of device, each run having it to itself: the kind with most such runs."""
     kinds = Counter(filter(None, (_alone_on(record) for cell in gathered.cells.values() for record in cell.done)))
     return max(sorted(kinds), key=kinds.__getitem__, default=None)
-
-
-_SPELT_OUT = {"✓": "yes", "✗": "no", "α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau", "λ": "lambda"}
-
-
-def slug(text: str) -> str:
-    """Text that is safe in a file name, a macro's key or an id."""
-    return re.sub(r"[^a-z0-9+.]+", "-", text.translate(str.maketrans(_SPELT_OUT)).lower()).strip("-.")
-
-
-def cell_keys(gathered: Gathered) -> dict[Place, str]:
-    """A name for each cell, such as `1/cifar10/200/er-mkd`. Macros add the metric."""
-    keys, used = {}, Counter[str]()
-    for place in gathered.table.places:
-        (dataset, buffer, label), row = place.scenario, gathered.table.rows[place.row]
-        parts = [
-            slug(gathered.name),
-            slug(dataset),
-            str(buffer),
-            slug(label),
-            slug(" ".join(row.label)) or slug(row.method),
-        ]
-        key = "/".join(filter(None, parts))
-        used[key] += 1
-        keys[place] = key if used[key] == 1 else f"{key}-{used[key]}"
-    return keys

@@ -1,12 +1,12 @@
 """Reads a results folder, and sets each cell of each table beside its records."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from oclbench.base.collector import uncollected
 from oclbench.base.errors import InputError
 from oclbench.base.illustrations import Illustration, load_illustrations
 from oclbench.base.manifests import Manifest, load_manifests, with_imported
@@ -97,12 +97,8 @@ class Results:
 
 
 def read_results(folder: Path) -> Results:
-    gc.disable()  # records are many small lists and no cycles; the collector would walk them over and over
-    try:
+    with uncollected():
         records, problems = load_records(folder)
-    finally:
-        gc.freeze()
-        gc.enable()
     listed, manifest_problems = load_manifests(folder)
     illustrations, illustration_problems = load_illustrations(folder)
 

@@ -8,8 +8,9 @@ from oclbench.base.statistics import Summary
 from oclbench.base.tables import Place, Scenario
 from oclbench_reports.captions import notes
 from oclbench_reports.comparison import Comparisons
-from oclbench_reports.entries import NOT_APPLICABLE, Entries, Entry, cell_keys, make_entries
+from oclbench_reports.entries import NOT_APPLICABLE, Entries, Entry, make_entries
 from oclbench_reports.gather import Gathered
+from oclbench_reports.keys import cell_keys
 
 _MOST_COLUMNS = 12  # with more, a page cannot show them at a readable size
 _PUBLISHED, _VERDICT = "Published", "Verdict"

@@ -137,11 +137,12 @@ def test_a_faulty_folder_is_named(bench, damage, message):
     assert not STORE.is_ready("mine")
 
 
-def test_damaged_arrays_are_refused_before_any_run(bench):
+@pytest.mark.parametrize("command", ["run", "tune"])
+def test_damaged_arrays_are_refused_before_any_run(bench, command):
     bench("data", "prepare", "mine", "--from", write_copy("source"))
     arrays = STORE.folder("mine") / "train_images.npy"
     arrays.write_bytes(arrays.read_bytes()[:500])
-    status, printed = bench("run", "--protocol", "demo", "--method", "sgd", "--dataset", "mine")
+    status, printed = bench(command, "--protocol", "demo", "--method", "sgd", "--dataset", "mine")
     assert (status, "--replace" in printed, saved_records()) == (2, True, [])
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from oclbench.base.errors import InputError
 from oclbench.base.records import Record
-from oclbench.scheduling.plan import Request, choose_cells
+from oclbench.scheduling.choosing import Request, choose_cells
 from oclbench.training.registry import methods
 from oclbench.training.stream import Stream
 from oclbench.tuning.search import Search

@@ -6,7 +6,8 @@ import pytest
 
 from oclbench.base.manifests import load_manifests
 from oclbench.base.records import load_records
-from oclbench.scheduling.plan import Request, make_plan
+from oclbench.scheduling.choosing import Request
+from oclbench.scheduling.plan import make_plan
 from support import STORE
 
 RESULTS = Path(__file__).parents[2] / "results"

@@ -15,7 +15,8 @@ from oclbench.cli.parser import build_parser
 from oclbench.cli.request import request_from
 from oclbench.cli.values import seeds
 from oclbench.scheduling import sharing, slots
-from oclbench.scheduling.plan import Request, make_plan
+from oclbench.scheduling.choosing import Request
+from oclbench.scheduling.plan import make_plan
 from support import STORE, spec_of
 
 

@@ -15,9 +15,10 @@ from oclbench.base.manifests import save_manifests
 from oclbench.base.records import Record
 from oclbench.base.workspace import Workspace
 from oclbench.cli.parser import build_parser
+from oclbench.scheduling.choosing import Request
 from oclbench.scheduling.job import Site
 from oclbench.scheduling.local import LocalScheduler
-from oclbench.scheduling.plan import Request, make_plan
+from oclbench.scheduling.plan import make_plan
 from oclbench.scheduling.shards import run_cost, shard
 from oclbench.scheduling.slots import Slot
 from oclbench.scheduling.worker import Worker

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from oclbench.base.files import write_json
-from oclbench.base.records import read_all
+from oclbench.base.stored import read_all
 
 ILLUSTRATION_FORMAT = 1
 

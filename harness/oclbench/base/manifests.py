@@ -13,8 +13,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from oclbench.base.files import digest, write_json
-from oclbench.base.records import Record, read_all
+from oclbench.base.records import Record
 from oclbench.base.settings import as_typed
+from oclbench.base.stored import read_all
 from oclbench.base.tables import Place, Row, Scenario, Table, natural_key
 
 MANIFEST_FORMAT = 1

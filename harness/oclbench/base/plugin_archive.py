@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 from oclbench.base.errors import InputError
 from oclbench.base.files import write_json
 from oclbench.base.plugins import Plugin, read_plugin
-from oclbench.base.records import Record, read_all
+from oclbench.base.records import Record
+from oclbench.base.stored import read_all
 
 PLUGIN_FORMAT = 1
 

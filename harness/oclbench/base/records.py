@@ -1,23 +1,19 @@
 """The record: one JSON file that says all there is to know about one run."""
 
-import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from oclbench.base.errors import InputError
 from oclbench.base.files import write_json
 from oclbench.base.specs import DatasetInfo, RunSpec
-from oclbench.base.validation import validate
+from oclbench.base.stored import read_all
 
 RECORD_FORMAT = 1
 
 Status = Literal["done", "failed", "diverged"]
 Percent = Annotated[float, Field(ge=0, le=100)]
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Cost(BaseModel):
@@ -138,32 +134,6 @@ def saved_record(spec: RunSpec, results: Path) -> Record | None:
 
 def record_at(path: Path) -> Record | None:
     return next(iter(read_all(Record, [path], RECORD_FORMAT)[0]), None)
-
-
-def read_stored(model: type[Stored], path: Path, newest_format: int) -> Stored:
-    """Opens a JSON file that some release of oclbench wrote."""
-    try:
-        values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as JSON ({error}).") from None
-    if not isinstance(values, dict) or not isinstance(values.get("format"), int):
-        raise InputError(f"{path}: not written by oclbench (it has no 'format' number).")
-    if values["format"] > newest_format:
-        raise InputError(f"{path}: format {values['format']} is from a newer oclbench. Upgrade to read it.")
-    return validate(model, values, str(path))
-
-
-def read_all(model: type[Stored], paths: Iterable[Path], newest_format: int) -> tuple[list[Stored], list[str]]:
-    """The files that open, and what is wrong with each of the others."""
-    found, problems = [], []
-    for path in sorted(paths):
-        if path.name.startswith("."):  # such as the `._` files that macOS leaves in copies
-            continue
-        try:
-            found.append(read_stored(model, path, newest_format))
-        except InputError as error:
-            problems.append(str(error))
-    return found, problems
 
 
 def _is_wandbs(path: Path) -> bool:

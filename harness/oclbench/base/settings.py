@@ -41,6 +41,12 @@ def as_typed(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
+def owner_and_name(key: str) -> tuple[str, str]:
+    """Of `fairocl.alpha`, the method and the setting. A key such as `lr` has no owner."""
+    owner, _, name = key.rpartition(".")
+    return owner, name
+
+
 class Options(Strict):
     """A method's typed configuration. Declare each field with `option`."""
 

@@ -1,11 +1,12 @@
 """What is settled before any run starts, so that a mistake costs seconds and not a place in a queue."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from rich.console import Console
 
 from oclbench.base.errors import InputError, SetupError
 from oclbench.base.files import require_writable
@@ -13,7 +14,7 @@ from oclbench.base.plugins import describe_error
 from oclbench.base.specs import Setup
 from oclbench.base.workspace import Workspace
 from oclbench.data.catalogue import Download
-from oclbench.data.prepare import locate
+from oclbench.data.prepare import locate, prepare
 from oclbench.data.store import Store
 from oclbench.scheduling.estimate import life_size_key
 from oclbench.scheduling.job import Site
@@ -39,12 +40,6 @@ def site_from(arguments: Namespace, results: Path) -> Site:
     )
 
 
-def require_folders(arguments: Namespace) -> None:
-    require_writable(arguments.results, "--results")
-    if arguments.checkpoints:
-        require_writable(arguments.checkpoints, "--checkpoints")
-
-
 def locate_data(setups: Iterable[Setup], store: Store, offline: bool) -> tuple[dict[str, Path | Download], list[str]]:
     """Where each unprepared dataset can be had, and what to supply for those that cannot."""
     origins, unavailable = {}, []
@@ -57,9 +52,20 @@ def locate_data(setups: Iterable[Setup], store: Store, offline: bool) -> tuple[d
     return origins, unavailable
 
 
-def refuse_unavailable(unavailable: list[str]) -> None:
+def make_ready(setups: Sequence[Setup], store: Store, arguments: Namespace, console: Console) -> bool:
+    """The folders and the datasets. True if one was prepared: run ids depend on its images, so plan again."""
+    origins, unavailable = locate_data(setups, store, arguments.offline)
     if unavailable:
         raise InputError("\n".join([*unavailable, "Or leave these out, naming the others with --dataset."]))
+    require_writable(arguments.results, "--results")
+    if arguments.checkpoints:
+        require_writable(arguments.checkpoints, "--checkpoints")
+    for setup in {(setup.data.name, setup.settings.validation): setup for setup in setups}.values():
+        if setup.data.name not in origins:
+            store.check(setup)
+    for name, origin in origins.items():
+        prepare(name, origin, store, console, if_missing=True)
+    return bool(origins)
 
 
 def check_own_networks(setups: Iterable[Setup]) -> None:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from oclbench.base.errors import InputError
 from oclbench.base.specs import DatasetInfo
 from oclbench.cli.output import make_console
-from oclbench.data.catalogue import KNOWN, dataset_name
+from oclbench.data.catalogue import KNOWN, dataset_name, is_embedded
 from oclbench.data.prepare import locate, prepare
 from oclbench.data.store import Store
 
@@ -16,7 +16,7 @@ def main(arguments: Namespace) -> int:
         raise InputError("--classes chooses the classes of imagenet100, and goes with --from.")
     if arguments.size and name in KNOWN:
         raise InputError(f"{KNOWN[name].title} has a fixed size. To resize it, prepare it under another name.")
-    if name in KNOWN and KNOWN[name].embedded:
+    if is_embedded(name):
         if arguments.origin:
             raise InputError(f"'{name}' is an embedded dataset. Choose another name for your own.")
         console.print(f"{name} is embedded and needs no preparing.")

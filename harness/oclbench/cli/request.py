@@ -8,11 +8,11 @@ from oclbench.base.illustrations import ILLUSTRATIONS
 from oclbench.base.plugins import Plugin
 from oclbench.base.tables import table_ids
 from oclbench.base.tuned import load_tuned
-from oclbench.scheduling.plan import Request
+from oclbench.scheduling.choosing import Request
 from oclbench.training.method import Method
 from oclbench.training.registry import parts_of
 
-_SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
+SLURM_FLAGS = ("partition", "account", "time", "gpus", "sbatch", "container", "runtime")
 
 
 def request_from(arguments: Namespace, plugins: Iterable[Plugin]) -> Request:
@@ -26,7 +26,7 @@ def request_from(arguments: Namespace, plugins: Iterable[Plugin]) -> Request:
     if arguments.json and not arguments.dry_run:
         raise InputError("--json goes with --dry-run.")
     every = [*table_ids(), *ILLUSTRATIONS]
-    given = [name for name in _SLURM_FLAGS if getattr(arguments, name)]
+    given = [name for name in SLURM_FLAGS if getattr(arguments, name)]
     if given and arguments.executor != "slurm":
         raise InputError(f"--{given[0]} goes with --executor slurm.")
     precision = {"precision": arguments.precision} if arguments.precision else {}

@@ -22,11 +22,11 @@ from oclbench.cli.plan_view import PlanView
 from oclbench.cli.request import request_from
 from oclbench.cli.submit import make_scheduler, submit
 from oclbench.cli.summary import print_summary
-from oclbench.data.prepare import prepare
 from oclbench.data.store import Store
+from oclbench.scheduling.choosing import Request
 from oclbench.scheduling.illustrate import illustrate, missing_illustrations
 from oclbench.scheduling.local import LocalScheduler
-from oclbench.scheduling.plan import Plan, Request, make_plan, missing_runs
+from oclbench.scheduling.plan import Plan, make_plan, missing_runs
 from oclbench.scheduling.savings import cheaper_twins
 from oclbench.scheduling.shards import shard
 from oclbench.scheduling.worker import Worker
@@ -71,7 +71,6 @@ def _run(
     print_problems(problems)
     finished = {} if arguments.rerun else records
     view = PlanView(plan, missing_runs(plan, finished), slots)
-    origins, unavailable = preflight.locate_data(view.setups, store, arguments.offline)
     preflight.check_own_networks(view.setups)
 
     if arguments.dry_run:
@@ -80,20 +79,15 @@ def _run(
                 share_gpus(scheduler, view, arguments)
                 view.twins = cheaper_twins(view.setups)
                 view.seconds = scheduler.estimate([*view.setups, *(twin for _, twin in view.twins.values())])
+        origins, unavailable = preflight.locate_data(view.setups, store, arguments.offline)
         notes = [*unavailable, *(f"{name} will be prepared first." for name in origins)]
         script = slurm.script(len(view.missing)) if slurm and view.missing else None
         _show(view, notes + _stale_notes(plan, records, results), script, arguments, console)
         return []
 
-    preflight.refuse_unavailable(unavailable)
-    preflight.require_folders(arguments)
-    for name, origin in origins.items():
-        prepare(name, origin, store, console, if_missing=True)
-    if origins:
-        plan = _plan(request, store, arguments)  # run ids depend on the images
+    if preflight.make_ready(view.setups, store, arguments, console):
+        plan = _plan(request, store, arguments)
         view = PlanView(plan, missing_runs(plan, finished), slots)
-    for setup in {(setup.data.name, setup.settings.validation): setup for setup in view.setups}.values():
-        store.check(setup)
     archive_plugins((plugin for entry in plan.entries for plugin in entry.setup.plugins), files, results)
     save_manifests(plan.manifests, results)
 

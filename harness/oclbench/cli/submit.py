@@ -8,14 +8,14 @@ from rich.console import Console
 from oclbench.base.records import Record
 from oclbench.base.specs import RunSpec
 from oclbench.cli.output import counted
+from oclbench.cli.request import SLURM_FLAGS
 from oclbench.scheduling.job import Site
 from oclbench.scheduling.slurm import SlurmScheduler
 from oclbench.scheduling.slurm_settings import slurm_settings
 
 
 def make_scheduler(arguments: Namespace, site: Site) -> SlurmScheduler:
-    names = ("partition", "account", "time", "gpus", "jobs", "container", "runtime")
-    flags = {name: getattr(arguments, name) for name in names} | {"sbatch": dict(arguments.sbatch)}
+    flags = {name: getattr(arguments, name) for name in (*SLURM_FLAGS, "jobs")} | {"sbatch": dict(arguments.sbatch)}
     return SlurmScheduler(slurm_settings(arguments.site, flags), site, arguments.device, arguments.threads)
 
 

@@ -14,7 +14,7 @@ from oclbench.base.errors import InputError
 from oclbench.base.files import require_writable
 from oclbench.base.plugin_archive import archive_plugins
 from oclbench.base.records import Record, saved_record
-from oclbench.base.settings import as_typed
+from oclbench.base.settings import as_typed, owner_and_name
 from oclbench.base.specs import RunSpec
 from oclbench.base.tuned import TunedSettings, load_tuned
 from oclbench.cli import preflight
@@ -24,11 +24,11 @@ from oclbench.cli.plan_view import PlanView
 from oclbench.cli.progress import RunProgress
 from oclbench.cli.request import request_from
 from oclbench.cli.submit import make_scheduler
-from oclbench.data.prepare import prepare
+from oclbench.scheduling.choosing import Request, choose_cells
 from oclbench.scheduling.job import Site
 from oclbench.scheduling.local import LocalScheduler
 from oclbench.scheduling.overrides import canonical
-from oclbench.scheduling.plan import Plan, Request, choose_cells, missing_runs
+from oclbench.scheduling.plan import Plan, missing_runs
 from oclbench.scheduling.signals import stoppable
 from oclbench.training.registry import find_method, use_plugins
 
@@ -56,15 +56,11 @@ def main(arguments: Namespace) -> int:
     if arguments.dry_run:
         return 0
 
-    origins, unavailable = preflight.locate_data((each.start for each in searches), site.store, arguments.offline)
-    preflight.refuse_unavailable(unavailable)
-    preflight.require_folders(arguments)
+    starts = [each.start for each in searches]
+    preflight.check_own_networks(starts)
     require_writable(arguments.out.parent, "--out")
-    for name, origin in origins.items():
-        prepare(name, origin, site.store, console, if_missing=True)
-    if origins:
-        searches = _searches(request, site, arguments)  # run ids depend on the images
-    preflight.check_own_networks(each.start for each in searches)
+    if preflight.make_ready(starts, site.store, arguments, console):
+        searches = _searches(request, site, arguments)
     archive_plugins((plugin for each in searches for plugin in each.start.plugins), files, arguments.results)
 
     with _runner(arguments, site, console) as run:
@@ -96,7 +92,7 @@ def _searches(request: Request, site: Site, arguments: Namespace) -> list["Searc
     ranges = canonical(
         dict(arguments.range), [find_method(grid.table.rows[place.row].method) for grid, place in chosen]
     )
-    if any(key.rpartition(".")[2] == "validation" for key in (*ranges, *chosen[0][0].overrides)):
+    if any(owner_and_name(key)[1] == "validation" for key in (*ranges, *chosen[0][0].overrides)):
         raise InputError("The held-out share is the same for all trials. Set it with --validation.")
     return [Search(grid, place, arguments.validation, arguments.seeds, ranges) for grid, place in chosen]
 
@@ -120,8 +116,7 @@ def _runner(arguments: Namespace, site: Site, console: Console) -> Iterator[_Run
                     time.sleep(_SECONDS_BETWEEN_POLLS)
                 return
             view = PlanView(plan, missing, slots)
-            if len(scheduler.workers) == len(slots):
-                share_gpus(scheduler, view, arguments)
+            share_gpus(scheduler, view, arguments)
             with RunProgress(console, view) as progress:
                 scheduler.run(missing, known, progress)
 

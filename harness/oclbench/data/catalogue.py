@@ -82,3 +82,7 @@ def dataset_name(name: str) -> str:
 
 def dataset_title(name: str) -> str:
     return KNOWN[name].title if name in KNOWN else name
+
+
+def is_embedded(name: str) -> bool:
+    return name in KNOWN and KNOWN[name].embedded

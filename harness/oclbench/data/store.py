@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from oclbench.base.errors import InputError, unknown
-from oclbench.base.records import read_stored
 from oclbench.base.specs import DatasetInfo, Setup
+from oclbench.base.stored import read_stored
 from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint
-from oclbench.data.catalogue import KNOWN, dataset_name
+from oclbench.data.catalogue import KNOWN, dataset_name, is_embedded
 from oclbench.data.embedded import embedded_splits
 from oclbench.data.held_out import is_held_out
 
@@ -52,7 +52,7 @@ class Store:
         return list(dict.fromkeys([*KNOWN, *own]))
 
     def is_ready(self, name: str) -> bool:
-        return (name in KNOWN and KNOWN[name].embedded) or (self.folder(name) / DESCRIPTION).is_file()
+        return is_embedded(name) or (self.folder(name) / DESCRIPTION).is_file()
 
     def info(self, name: str) -> DatasetInfo:
         """What is known of a dataset, prepared or not."""
@@ -66,7 +66,7 @@ class Store:
         raise InputError(f"{error} To add your own: bench data prepare {name} --from FOLDER")
 
     def load(self, name: str) -> Dataset:
-        if name in KNOWN and KNOWN[name].embedded:
+        if is_embedded(name):
             return _load_embedded(name)
         info = self.info(name)
         train, test = (
@@ -78,8 +78,7 @@ class Store:
     def _load_for_validation(self, name: str, share: float) -> Dataset:
         """Held-out training images stand in the test set's place, and its files are never opened."""
         info = self.info(name)
-        is_embedded = name in KNOWN and KNOWN[name].embedded
-        train = _load_embedded(name).train if is_embedded else self._split(info, "train", info.train_images)
+        train = _load_embedded(name).train if is_embedded(name) else self._split(info, "train", info.train_images)
         held = is_held_out(train.labels, share)
         return Dataset(info, train, Split(np.asarray(train.images[held]), train.labels[held]))
 

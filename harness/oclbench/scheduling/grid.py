@@ -8,6 +8,7 @@ from typing import Any
 from oclbench.base.manifests import Cell, Kind, Manifest, command_for
 from oclbench.base.metrics import ANYTIME_METRICS
 from oclbench.base.protocols import load_protocol, protocol_name
+from oclbench.base.settings import owner_and_name
 from oclbench.base.specs import RunSpec, Setup
 from oclbench.base.tables import Place, Row, Table
 from oclbench.base.tuned import Tuned, TunedSettings
@@ -113,7 +114,7 @@ class Grid:
             if setup.data.fingerprint
         ]
         metrics = self.table.metrics
-        if any(key.rpartition(".")[2] == "evaluate_every" for key in self.overrides):
+        if any(owner_and_name(key)[1] == "evaluate_every" for key in self.overrides):
             metrics = list(dict.fromkeys([*metrics, *ANYTIME_METRICS]))
         return Manifest(
             table_id=self.id,

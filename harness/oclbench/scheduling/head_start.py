@@ -1,12 +1,12 @@
 """Starts the first worker while the command is still importing torch and planning, which takes as long again."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+from oclbench.base.collector import uncollected
 from oclbench.scheduling.slots import Slot
 from oclbench.scheduling.worker import Worker
 
@@ -28,10 +28,5 @@ def head_start(device: str, threads: int) -> Iterator[Worker | None]:
 
 
 def import_quickly(module: str) -> None:
-    """Importing torch makes many objects and no garbage, and the collector would walk them over and over."""
-    gc.disable()
-    try:
+    with uncollected():
         import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()

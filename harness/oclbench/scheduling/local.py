@@ -41,6 +41,7 @@ class LocalScheduler:
             self.workers[0] = started
         self.site = site
         self._stopping = threading.Event()
+        self._has_measured_memory = False
 
     def __enter__(self) -> Self:
         return self
@@ -88,8 +89,11 @@ class LocalScheduler:
             thread.join()
 
     def share_gpus(self, setups: Sequence[Setup]) -> list[Slot]:
-        """Adds workers as far as measured memory allows, and returns all the slots."""
+        """Adds workers as far as measured memory allows, the first time, and returns all the slots."""
         slots, worker = [worker.slot for worker in self.workers], self.workers[0]
+        if self._has_measured_memory:
+            return slots
+        self._has_measured_memory = True
         try:
             needed, free = worker.submit(measure_memory, setups, worker.slot).result()
         except Exception:  # one run on each GPU is the safe choice

@@ -1,43 +1,23 @@
-"""From what the user asked for to the runs that answer it."""
+"""From the chosen cells to the runs that fill them, and the manifests that say where each run goes."""
 
 import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from oclbench.base.errors import InputError
-from oclbench.base.files import digest
 from oclbench.base.manifests import Manifest
 from oclbench.base.metrics import ANYTIME_METRICS
-from oclbench.base.protocols import load_protocol, protocol_name
+from oclbench.base.protocols import load_protocol
 from oclbench.base.records import Record
 from oclbench.base.specs import RunSpec, Setup
-from oclbench.base.tables import Columns, Place, Row, Table, is_path, load_table, table_id, table_ids
-from oclbench.base.tuned import TunedSettings
+from oclbench.base.tables import Place, load_table, table_ids
 from oclbench.data.store import Store
-from oclbench.scheduling.grid import Grid, on_embedded_data
-from oclbench.scheduling.overrides import canonical, for_method
+from oclbench.scheduling.choosing import Request, choose_cells, plain_grid
+from oclbench.scheduling.grid import Grid
 from oclbench.scheduling.table_names import with_exact_names
-from oclbench.training.registry import built_in_methods, find_method
 
 _MOST_RUNS = 100_000
-
-
-@dataclass(frozen=True)
-class Request:
-    """Tables, which the three lists filter; or a protocol, for which they span the grid."""
-
-    tables: list[str] = field(default_factory=list)
-    protocol: str | None = None
-    methods: list[str] = field(default_factory=list)
-    datasets: list[str] = field(default_factory=list)
-    buffers: list[int] = field(default_factory=list)
-    seeds: list[int] | None = None  # by default, each table's own number
-    overrides: dict[str, Any] = field(default_factory=dict)
-    smoke: bool = False
-    own_methods: list[str] = field(default_factory=list)  # they join each table, unless `methods` says otherwise
-    tuned: TunedSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -60,20 +40,6 @@ class Plan:
     def runs(self) -> list[RunSpec]:
         """Seed by seed, so that a plan stopped early has something in every cell."""
         return sorted((run for entry in self.entries for run in entry.runs), key=lambda run: run.seed)
-
-
-def choose_cells(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid, Place]]]:
-    """The tables asked for, and the cells of theirs that pass the filters."""
-    request = dataclasses.replace(
-        request,
-        methods=list(dict.fromkeys(find_method(name).name for name in request.methods)),
-        datasets=list(dict.fromkeys(store.info(name).name for name in request.datasets)),
-        buffers=list(dict.fromkeys(request.buffers)),
-    )
-    grids, chosen = _choose(request, store)
-    overrides = _effective_overrides(request, chosen)
-    varied = {grid.id: dataclasses.replace(grid, overrides=overrides) for grid in grids}
-    return list(varied.values()), [(varied[grid.id], place) for grid, place in chosen]
 
 
 def make_plan(request: Request, store: Store) -> Plan:
@@ -102,7 +68,8 @@ def make_plan(request: Request, store: Store) -> Plan:
     others = [
         dataclasses.replace(plain, overrides=variation)
         for plain in (
-            _grid(name, with_exact_names(load_table(name), store, ""), store, request.smoke) for name in table_ids()
+            plain_grid(name, with_exact_names(load_table(name), store, ""), store, request.smoke)
+            for name in table_ids()
         )
         for variation in variations
         if not any((grid.id, grid.overrides) == (plain.id, variation) for grid in grids)
@@ -127,102 +94,12 @@ def missing_runs(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:
 
 def empty_manifest(table: str, store: Store) -> Manifest:
     """A table's manifest with no run asked for."""
-    (grid,), _ = _choose(Request(tables=[table]), store)
+    (grid,), _ = choose_cells(Request(tables=[table]), store)
     return grid.manifest(_resolvable(grid), {})
-
-
-def _grid(name: str, table: Table, store: Store, smoke: bool) -> Grid:
-    return Grid(name, on_embedded_data(table) if smoke else table, store, smoke, {})
 
 
 def _kind(grid: Grid, place: Place) -> tuple[str, str, int]:
     return grid.table.rows[place.row].method, place.scenario.dataset, place.scenario.buffer
-
-
-def _tables(request: Request, store: Store) -> dict[str, Table]:
-    if request.protocol is None:
-        return {
-            table_id(name): with_exact_names(load_table(name), store, name if is_path(name) else "")
-            for name in request.tables
-        }
-    name = protocol_name(request.protocol)
-    protocol = load_protocol(name)
-    table = Table(
-        title=f"Runs under the {name} protocol",
-        protocol=name,
-        metrics=protocol.metrics,
-        spread=protocol.spread,
-        figures=["task-confusion", "task-accuracy", "stream", "task-weights"],
-        seeds=len(request.seeds) if request.seeds else 5,
-        rows=[Row(method=method) for method in request.methods],
-        columns=[Columns(dataset=dataset, buffers=request.buffers or [0]) for dataset in request.datasets],
-    )
-    return {f"{name}-runs-{digest([request.methods, list(table.scenarios)])[:6]}": with_exact_names(table, store, "")}
-
-
-def _choose(request: Request, store: Store) -> tuple[list[Grid], list[tuple[Grid, Place]]]:
-    tables = _tables(request, store)
-    own = [name for name in request.methods or request.own_methods if name not in built_in_methods()]
-    grids = [_grid(name, table, store, request.smoke).with_own_rows(own) for name, table in tables.items()]
-    if request.tuned:
-        grids = [grid.with_tuned_rows(request.tuned) for grid in grids]
-    rows = [row.method for grid in grids for row in grid.table.rows]
-    run = [scenario for grid in grids for scenario in grid.table.scenarios]
-    printed = [scenario for table in tables.values() for scenario in table.scenarios]
-    _require_among("--method", request.methods, rows)
-    _require_among("--dataset", request.datasets, [scenario.dataset for scenario in printed + run])
-    _require_among("--buffer", request.buffers, [scenario.buffer for scenario in printed + run])
-
-    # Adding --smoke to a real command rehearses it: filters on the real columns then have nothing to filter.
-    datasets = [name for name in request.datasets if name in [scenario.dataset for scenario in run]]
-    buffers = [size for size in request.buffers if size in [scenario.buffer for scenario in run]]
-    chosen = [
-        (grid, place)
-        for grid in grids
-        for place in grid.places
-        if (grid.is_tuned(place.row) or not grid.tuning_for(place))
-        and _passes(grid.table.rows[place.row].method, request.methods)
-        and _passes(place.scenario.dataset, datasets)
-        and _passes(place.scenario.buffer, buffers)
-    ]
-    if not chosen:
-        columns = ", ".join(dict.fromkeys(f"{dataset} {buffer}" for dataset, buffer, _ in run))
-        raise InputError(f"No cell matches all of these filters together. The columns are: {columns}.")
-    if request.tuned and not any(grid.is_tuned(place.row) for grid, place in chosen):
-        held = ", ".join(dict.fromkeys(f"{each.method} under {each.protocol}" for each in request.tuned.tuned))
-        raise InputError(f"The settings file fits none of these runs. It has: {held or 'nothing'}.")
-    return grids, chosen
-
-
-def _passes(value: object, wanted: list[Any]) -> bool:
-    return not wanted or value in wanted
-
-
-def _require_among(flag: str, wanted: list[Any], offered: list[Any]) -> None:
-    for value in wanted:
-        if value not in offered:
-            raise InputError(
-                f"{flag} {value} is not in the table, which has: {', '.join(map(str, dict.fromkeys(offered)))}. "
-                "To run something else, use --protocol in place of --table."
-            )
-
-
-def _effective_overrides(request: Request, chosen: list[tuple[Grid, Place]]) -> dict[str, Any]:
-    """The overrides under their exact names; none if they change nothing, so the table stays the plain one."""
-    methods = [find_method(grid.table.rows[place.row].method) for grid, place in chosen]
-    overrides = canonical(request.overrides, methods)
-    for key, value in overrides.items():
-        cells = zip(methods, chosen, strict=True)
-        if not any(for_method({key: value}, method).keys() - grid.fixed(place) for method, (grid, place) in cells):
-            raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use --protocol.")
-    for grid, place in chosen:
-        try:
-            plain = grid.setup(place)
-        except InputError:  # it cannot run without them, or the error is met again with them
-            return overrides
-        if dataclasses.replace(grid, overrides=overrides).setup(place).id != plain.id:
-            return overrides
-    return {}
 
 
 def _resolvable(grid: Grid) -> dict[Place, Setup]:

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from oclbench.base.illustrations import Illustration
 from oclbench.base.tables import Place, Scenario
 from oclbench_reports.drawn import Drawn
-from oclbench_reports.entries import slug
 from oclbench_reports.figures import overlays, panels
 from oclbench_reports.figures.illustrations import CAPTIONS, illustration_figure
 from oclbench_reports.figures.style import RC, Series, add_heading, make_series
 from oclbench_reports.figures.sweeps import sweep_figure
+from oclbench_reports.keys import slug
 from oclbench_reports.sheet import Sheet
 
 _SPREAD = "Bars or bands span one standard deviation over seeds."

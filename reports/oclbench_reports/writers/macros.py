@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from oclbench_reports.entries import slug
+from oclbench_reports.keys import macro_key
 from oclbench_reports.sheet import Sheet
 from oclbench_reports.writers.latex import superscript
 
@@ -18,10 +18,6 @@ _DEFINITIONS = r"""% Written by `bench report`. In the preamble: \input{macros}
 \DeclareRobustCommand{\benchmean}[1]{\benchlookup{#1}\benchfirst}
 \DeclareRobustCommand{\benchspread}[1]{\benchlookup{#1}\benchsecond}
 """
-
-
-def macro_key(cell_key: str, metric: str) -> str:
-    return f"{cell_key}/{slug(metric)}"
 
 
 def to_macros(sheets: Iterable[Sheet]) -> str:

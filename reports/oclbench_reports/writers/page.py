@@ -12,9 +12,9 @@ from oclbench.base.metrics import metric
 from oclbench.base.settings import as_typed
 from oclbench.base.tables import Place
 from oclbench_reports.drawn import Drawn
+from oclbench_reports.keys import macro_key
 from oclbench_reports.sheet import Sheet
 from oclbench_reports.verification import Listing, difference_text, metric_name
-from oclbench_reports.writers.macros import macro_key
 
 
 def to_page(sheets: Sequence[Sheet], figures: Sequence[Drawn], listings: Sequence[Listing], folder: Path) -> str:

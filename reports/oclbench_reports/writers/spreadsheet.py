@@ -5,8 +5,8 @@ import io
 
 from oclbench.base.tables import Place
 from oclbench_reports.entries import Entry
+from oclbench_reports.keys import macro_key
 from oclbench_reports.sheet import Sheet
-from oclbench_reports.writers.macros import macro_key
 
 _HEADERS = (
     "table row method dataset buffer column metric mean spread spread_kind n best left_out published verdict key origin"
