@@ -65,13 +65,11 @@ def against_plain(slots, rounds):
 def grouped(slots, rounds):
     twenty = Case("fairocl", dataset="cifar100", buffer=2000).but(tasks=20, batch_size=16, replay_batch=256)
     for case in (Case("fairocl"), twenty):
-        sides = {
-            "grouped": (ours, case.but(gradients="grouped")),
-            "exact": (ours, case),
-            "er-mkd": (ours, dataclasses.replace(case, method="er-mkd")),
-        }
-        race, tasks = Race(sides, slots[:1], rounds), case.setup.settings.tasks
+        sides, tasks = {"grouped": (ours, case.but(gradients="grouped"))}, case.setup.settings.tasks
+        # The close race gets more rounds, and the one whose steps take most of a minute gets fewer.
+        race = Race(sides | {"er-mkd": (ours, dataclasses.replace(case, method="er-mkd"))}, slots[:1], 3 * rounds)
         show(f"fairocl, {tasks} tasks: grouped over er-mkd", race.ratio("grouped", "er-mkd"))
+        race = Race(sides | {"exact": (ours, case)}, slots[:1], min(rounds, 3))
         show(f"fairocl, {tasks} tasks: exact over grouped", race.ratio("exact", "grouped"))
 
 
