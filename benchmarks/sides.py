@@ -6,6 +6,7 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional as F
 
 from oclbench.base.specs import DatasetInfo, RunSpec
@@ -85,5 +86,26 @@ def floor(case, device, wrap=lambda network: network):
         optimiser.zero_grad()
         sum(F.cross_entropy(network(images[:size]), labels[:size]) for size in sizes).backward()
         optimiser.step()
+
+    return step
+
+
+def convolutions(case, device):
+    """Less than any step can do: the forward and backward passes of the convolutions alone, already in bf16."""
+    setup, calls = case.setup, []
+    network, count = network_of(setup).to(device), setup.settings.batch_size + setup.settings.replay_batch
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_pre_hook(lambda layer, inputs: calls.append((layer, inputs[0].bfloat16())))
+    with torch.no_grad():
+        network(torch.rand(count, 3, 32, 32, device=device))
+    network.bfloat16()
+    for _, inputs in calls[1:]:  # the images need no gradient
+        inputs.requires_grad_()
+
+    def step():
+        for layer, inputs in calls:
+            outputs = layer.forward(inputs)
+            torch.autograd.grad(outputs, [each for each in (inputs, layer.weight) if each.requires_grad], outputs)
 
     return step

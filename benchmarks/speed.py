@@ -26,7 +26,7 @@ from oclbench.scheduling.slots import make_slots
 from oclbench.training.device import device_name
 from plain import plain
 from race import Race
-from sides import Case, floor, graphed, ours
+from sides import Case, convolutions, floor, graphed, ours
 
 
 def show(what, result):
@@ -51,7 +51,12 @@ def against_avalanche(slots, rounds):
                 continue
             case = Case(method).but(network=network)
             sides = {"ours": (ours, case.but(precision=precision)), "theirs": (avalanche, case)}
-            show(what, Race(sides, slots, rounds, untuned=["theirs"]).ratio("theirs", "ours"))
+            if (method, precision) == ("er", "bf16"):
+                sides["ceiling"] = convolutions, case
+            race = Race(sides, slots, rounds, untuned=["theirs"])
+            show(what, race.ratio("theirs", "ours"))
+            if "ceiling" in sides:
+                show("the same, were a step nothing but its convolutions", race.ratio("theirs", "ceiling"))
     return None
 
 

@@ -120,10 +120,12 @@ def _rehearse(setup: Setup, device: torch.device, *, life_size: bool) -> Work:
 
     for task, share in _typical_tasks(setup).items():
         step = partial(learner.step, rehearsal.skip_to(task))
+        if life_size:
+            step()  # the first step of a shape also builds its kernels, and can take three times as long
         steps = [measure(step)[0]]
         while life_size and np.sum(steps, axis=0)[2] < _SECONDS_IN_A_TASK and len(steps) < _MOST_STEPS:
             steps.append(measure(step)[0])
-        total += share * np.mean(steps[1:] or steps, axis=0)
+        total += share * np.mean(steps, axis=0)
         if not task and Need.SECOND_PASS in learner.method.needs:
             ending, scale = measure(rehearsal.end_task)
             total += ending * scale * (setup.settings.tasks - 1) / steps_of(setup)

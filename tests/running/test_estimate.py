@@ -1,0 +1,38 @@
+"""The arithmetic of estimates, on a clock that only steps advance."""
+
+import pytest
+
+from oclbench.scheduling import estimate
+from oclbench.scheduling.slots import Slot
+from oclbench.training.learner import Learner
+from support import spec_of
+
+
+def estimated_step(monkeypatch, method, seconds_of):
+    now, taken, real_step = [0.0], [], Learner.step
+
+    def step(learner, rows):
+        place = learner, learner.context.task, len(learner.method.buffer) > 0
+        now[0] += seconds_of(learner.context.task, is_cold=place not in taken)
+        taken.append(place)
+        return real_step(learner, rows)
+
+    monkeypatch.setattr(Learner, "step", step)
+    monkeypatch.setattr(estimate, "_now", lambda device: now[0])
+    monkeypatch.setattr(estimate, "_REHEARSED", {})
+    monkeypatch.setattr(estimate, "_SECONDS_FOR_REAL_STEPS", 1000)
+    monkeypatch.setattr(estimate, "_seconds_per_image", lambda setup, device: (0.0, 0.0))
+    setup = spec_of(method).setup
+    steps = setup.settings.epochs * setup.data.train_images / setup.settings.batch_size
+    return estimate.estimate_seconds([setup], Slot(None, 1))[setup.id] / steps
+
+
+@pytest.mark.parametrize("seconds", [0.01, 0.3, 2.0])
+def test_the_slow_first_step_of_a_shape_is_left_out(monkeypatch, seconds):
+    step = estimated_step(monkeypatch, "er", lambda task, is_cold: seconds * (3 if is_cold else 1))
+    assert step == pytest.approx(seconds)
+
+
+def test_a_cost_that_grows_with_the_tasks_is_averaged_over_the_stream(monkeypatch):
+    costs = [1.0, 4.0, 5.0, 6.0, 7.0]
+    assert estimated_step(monkeypatch, "fairocl", lambda task, is_cold: costs[task]) == pytest.approx(23 / 5)
