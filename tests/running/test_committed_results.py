@@ -14,7 +14,7 @@ RESULTS = Path(__file__).parents[2] / "results"
 
 
 # A user's own runs land in this folder too, so only these tables are held to account.
-@pytest.mark.parametrize(("table", "overrides", "least"), [("pocl-6", {}, 45), ("pocl-7", {}, 15)])
+@pytest.mark.parametrize(("table", "overrides", "least"), [("pocl-6", {}, 45), ("pocl-7", {}, 17)])
 def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     records, problems = load_records(RESULTS / "cifar10")
     manifests, manifest_problems = load_manifests(RESULTS)
