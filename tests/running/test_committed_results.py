@@ -10,11 +10,21 @@ from oclbench.scheduling.choosing import Request
 from oclbench.scheduling.plan import make_plan
 from support import STORE
 
-RESULTS = Path(__file__).parents[2] / "results"
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "results"
+TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
 
 
 # A user's own runs land in this folder too, so only these tables are held to account.
-@pytest.mark.parametrize(("table", "overrides", "least"), [("pocl-6", {}, 45), ("pocl-7", {}, 17)])
+@pytest.mark.parametrize(
+    ("table", "overrides", "least"),
+    [
+        ("pocl-6", {}, 45),
+        ("pocl-7", {}, 17),
+        ("narrow-fairocl", {}, 18),
+        ("3", {"width": 8, "gradients": "grouped"}, 9),
+    ],
+)
 def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     records, problems = load_records(RESULTS / "cifar10")
     manifests, manifest_problems = load_manifests(RESULTS)
@@ -25,6 +35,5 @@ def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     stored = {run_id for cell in manifest.cells for run_id in cell.runs.values()} & records.keys()
     seeds = sorted({records[run_id].seed for run_id in stored})
     assert len(stored) >= least
-    assert stored <= {
-        run.id for run in make_plan(Request(tables=[table], seeds=seeds, overrides=overrides), STORE).runs
-    }
+    request = Request(tables=[TABLE_FILES.get(table, table)], seeds=seeds, overrides=overrides)
+    assert stored <= {run.id for run in make_plan(request, STORE).runs}
