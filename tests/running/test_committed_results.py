@@ -20,7 +20,7 @@ TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
     ("table", "overrides", "least"),
     [
         ("pocl-6", {}, 45),
-        ("pocl-7", {}, 17),
+        ("pocl-7", {}, 22),
         ("narrow-fairocl", {}, 18),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
     ],
