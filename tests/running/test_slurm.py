@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -147,9 +148,7 @@ def test_a_run_survives_a_time_out_a_requeue_and_a_cancel(bench, cluster):
 
     def train_past(share):
         def progress():
-            for job, state in jobs().items():
-                if state == "PENDING":  # Slurm would let a requeued job wait for two minutes
-                    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+            assert jobs(), "the job ended early"
             return (run := states(bench)["runs"][0])["progress"] and run["progress"] > share and run["progress"]
 
         return wait_until(progress)
@@ -161,6 +160,9 @@ def test_a_run_survives_a_time_out_a_requeue_and_a_cancel(bench, cluster):
         slurm(*stop, job)
         wait_until(lambda: jobs().get(job) == "PENDING")
         assert "Already queued" in bench(*command)[1]
+        # Slurm would wait two minutes. It drops a job that starts again in the second in which it was stopped.
+        time.sleep(2)
+        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     train_past(share)
     slurm("scancel", job)
     wait_until(lambda: not jobs())
