@@ -19,7 +19,7 @@ TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
 @pytest.mark.parametrize(
     ("table", "overrides", "least"),
     [
-        ("pocl-6", {}, 45),
+        ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
         ("narrow-fairocl", {}, 18),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
