@@ -21,6 +21,7 @@ TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
     [
         ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
+        ("matched", {}, 12),
         ("narrow-fairocl", {}, 18),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
     ],
