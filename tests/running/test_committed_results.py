@@ -6,13 +6,13 @@ import pytest
 
 from oclbench.base.manifests import load_manifests
 from oclbench.base.records import load_records
+from oclbench.base.tables import table_id
 from oclbench.scheduling.choosing import Request
 from oclbench.scheduling.plan import make_plan
 from support import STORE
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
-TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
 
 
 # A user's own runs land in this folder too, so only these tables are held to account.
@@ -22,7 +22,7 @@ TABLE_FILES = {"narrow-fairocl": str(ROOT / "examples" / "narrow_fairocl.toml")}
         ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
         ("matched", {}, 12),
-        ("narrow-fairocl", {}, 18),
+        pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 18, id="narrow"),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
     ],
 )
@@ -30,11 +30,10 @@ def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     records, problems = load_records(RESULTS / "cifar10")
     manifests, manifest_problems = load_manifests(RESULTS)
     assert problems == manifest_problems == []
-    (manifest,) = (
-        each for each in manifests.values() if (each.table_id, each.overrides, each.smoke) == (table, overrides, False)
-    )
+    wanted = table_id(table), overrides, False
+    (manifest,) = (each for each in manifests.values() if (each.table_id, each.overrides, each.smoke) == wanted)
     stored = {run_id for cell in manifest.cells for run_id in cell.runs.values()} & records.keys()
     seeds = sorted({records[run_id].seed for run_id in stored})
     assert len(stored) >= least
-    request = Request(tables=[TABLE_FILES.get(table, table)], seeds=seeds, overrides=overrides)
+    request = Request(tables=[table], seeds=seeds, overrides=overrides)
     assert stored <= {run.id for run in make_plan(request, STORE).runs}

@@ -1,11 +1,13 @@
 """The arithmetic of estimates, on a clock that only steps advance."""
 
+from itertools import accumulate
+
 import pytest
 
 from oclbench.scheduling import estimate
 from oclbench.scheduling.slots import Slot
 from oclbench.training.learner import Learner
-from support import spec_of
+from support import CPU, spec_of
 
 
 def estimated_step(monkeypatch, method, seconds_of):
@@ -36,3 +38,11 @@ def test_the_slow_first_step_of_a_shape_is_left_out(monkeypatch, seconds):
 def test_a_cost_that_grows_with_the_tasks_is_averaged_over_the_stream(monkeypatch):
     costs = [1.0, 4.0, 5.0, 6.0, 7.0]
     assert estimated_step(monkeypatch, "fairocl", lambda task, is_cold: costs[task]) == pytest.approx(23 / 5)
+
+
+def test_an_image_is_priced_once_the_passes_have_warmed_up(monkeypatch):
+    passes = [(2.0, 3.0), (1.6, 1.7), (0.8, 1.6)]  # forward and backward seconds, for 8 images
+    readings = accumulate(seconds for forward, backward in passes for seconds in (0, forward, backward))
+    monkeypatch.setattr(estimate, "_now", lambda device: next(readings))
+    monkeypatch.setattr(estimate, "_PRICES", {})
+    assert estimate._seconds_per_image(spec_of().setup, CPU) == pytest.approx((0.1, 0.2))

@@ -32,9 +32,14 @@ def run_locally(
         console.print("--graphs needs a GPU, so these runs are eager.")
     progress = RunProgress(console, view)
     with ExitStack() as stack:
-        is_small = all(setup.data.train_images <= _FEW_IMAGES for setup in view.setups)
-        if is_small or view.slots[0].gpu or view.plan.is_timed:  # a process beside the runs would cost more, or disturb
-            progress.take_estimate(scheduler.estimate(view.setups, quickly=True))
-        else:
+        if _estimates_beside_runs(view):
             stack.enter_context(scheduler.estimating(view.setups, progress.has_begun, progress.take_estimate))
+        else:
+            progress.take_estimate(scheduler.estimate(view.setups, quickly=True))
         return scheduler.run(view.missing, known, stack.enter_context(progress))
+
+
+def _estimates_beside_runs(view: PlanView) -> bool:
+    """Only a single CPU thread can be timed on a busy machine, and only large runs repay a process for it."""
+    is_large = any(setup.data.train_images > _FEW_IMAGES for setup in view.setups)
+    return is_large and view.slots[0] == Slot(None, threads=1) and not view.plan.is_timed

@@ -27,6 +27,7 @@ class RunProgress:
         }
         self._sizes = {run.id: 1.0 for run in view.missing}
         self._shares: dict[str, float] = {}
+        self._resumed_at: dict[str, float] = {}
         self._finished = 0
         self._started = self._last_note = time.monotonic()
         self._lock = threading.Lock()
@@ -59,7 +60,7 @@ class RunProgress:
             self._sizes = {run.id: seconds.get(run.setup.id, 1.0) for run in self._view.missing}
             self._view.print_time(self._console)
 
-    def update(self, run: RunSpec, share: float) -> None:
+    def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
         if share:
             self.has_begun.set()
         with self._lock:
@@ -67,13 +68,17 @@ class RunProgress:
                 self._running[run.id] = self._bars.add_task(self._names[run.id], total=1)
             self._shares[run.id] = share = max(share, self._shares.get(run.id, 0))
             self._bars.update(self._running[run.id], completed=share)
-            done = sum(self._sizes[name] * share for name, share in self._shares.items()) / sum(self._sizes.values())
-            now = time.monotonic()
-            left = f", roughly {duration((now - self._started) * (1 - done) / done)} left" if done else ""
+            self._resumed_at[run.id] = resumed_at
+            done, now = self._of_all(self._shares), time.monotonic()
+            done_here = done - self._of_all(self._resumed_at)  # checkpointed work took none of this command's time
+            left = f", roughly {duration((now - self._started) * (1 - done) / done_here)} left" if done_here > 0 else ""
             self._bars.update(self._overall, completed=done, description=f"All runs{left}", refresh=True)
             if not self._console.is_terminal and now - self._last_note > _SECONDS_BETWEEN_NOTES:
                 self._last_note = now
                 self._console.print(f"{done:.0%} of the work is done{left}")
+
+    def _of_all(self, shares: dict[str, float]) -> float:
+        return sum(self._sizes[name] * share for name, share in shares.items()) / sum(self._sizes.values())
 
     def note(self, run: RunSpec, text: str) -> None:
         with self._lock:

@@ -144,9 +144,14 @@ def _seconds_per_image(setup: Setup, device: torch.device) -> tuple[float, float
             loss.backward()
             return between - started, _now(device) - between
 
-        while min(sum(measure()), sum(last := measure())) < _LONG_ENOUGH_SECONDS and count < _LARGEST_BATCH:
+        def fastest() -> tuple[float, float]:
+            """The first pass builds kernels, and the second can still be twice as slow as the rest."""
+            forward, backward = zip(measure(), measure(), measure(), strict=True)
+            return min(forward), min(backward)
+
+        while sum(seconds := fastest()) < _LONG_ENOUGH_SECONDS and count < _LARGEST_BATCH:
             count *= 4
-        _PRICES[key] = last[0] / count, last[1] / count
+        _PRICES[key] = seconds[0] / count, seconds[1] / count
     return _PRICES[key]
 
 

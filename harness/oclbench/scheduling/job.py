@@ -43,6 +43,7 @@ class Site:
 @dataclass
 class Status:
     share: float | None = None
+    resumed_at: float = 0.0
     seconds_left: float | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -98,9 +99,9 @@ class Job:
         saved = checkpoints.load(self.spec.id)
         execution = self._execution(saved["execution"] if saved else None)
         first_step, graphed_before = saved["cost"]["steps"] if saved else 0, execution.graphed_steps or 0
-        first_share = first_step / run.learner.stream.steps
+        status.resumed_at = first_step / run.learner.stream.steps
         if saved:
-            status.notes.append(f"resumes at {first_share:.0%}")
+            status.notes.append(f"resumes at {status.resumed_at:.0%}")
         if self.site.graphs:
             run.use_graphs(status.notes.append)
 
@@ -120,8 +121,8 @@ class Job:
                 now, must_stop = time.monotonic(), False
                 if now - last_report > _SECONDS_BETWEEN_REPORTS:
                     last_report, must_stop, status.share = now, (self.scratch / "stop").exists(), share
-                    if share > first_share:
-                        status.seconds_left = (now - started) * (1 - share) / (share - first_share)
+                    if share > status.resumed_at:
+                        status.seconds_left = (now - started) * (1 - share) / (share - status.resumed_at)
                     self._report(status)
                     for watcher in watchers:
                         watcher.pass_on()

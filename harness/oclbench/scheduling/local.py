@@ -27,7 +27,7 @@ _OUT_OF_GPU_MEMORY = re.compile("OutOfMemoryError|CUDA.* out of memory|ALLOC_FAI
 
 
 class Listener(Protocol):
-    def update(self, run: RunSpec, share: float) -> None: ...
+    def update(self, run: RunSpec, share: float, resumed_at: float) -> None: ...
     def note(self, run: RunSpec, text: str) -> None: ...
     def finish(self, record: Record) -> None: ...
 
@@ -200,7 +200,7 @@ class LocalScheduler:
         while not wait([future], timeout=0.25).done:
             status = job.status() or status
             claim.beat(status.share, status.seconds_left)
-            listener.update(job.spec, status.share or 0)
+            listener.update(job.spec, status.share or 0, status.resumed_at)
             tell(status.notes)
             if claim.is_lost or (self._stopping.is_set() and status.share is None):  # there is nothing to save
                 worker.stop()

@@ -16,7 +16,7 @@ REQUEUE = 99  # the exit status on which the batch script requeues its job
 
 
 class _Log:
-    def update(self, run: RunSpec, share: float) -> None:
+    def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
         """`bench status` reads progress from the claims."""
 
     def note(self, run: RunSpec, text: str) -> None:
