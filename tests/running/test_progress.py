@@ -55,3 +55,11 @@ def test_several_threads_are_timed_before_the_runs_take_the_cores(threads, calls
     scheduler = MagicMock(**{"estimate.return_value": {}})
     run_locally(scheduler, view_of([0], threads), {}, Namespace(graphs=False), Console(file=StringIO()))
     assert [call[0] for call in scheduler.method_calls] == calls
+
+
+@pytest.mark.parametrize(("seeds", "is_advised"), [([0], False), ([0, 1], True)])
+def test_only_several_runs_get_advice_on_narrowing(seeds, is_advised):
+    view, printed = view_of(seeds), StringIO()
+    view.seconds = {view.setups[0].id: 3 * 86400}
+    view.print_time(Console(file=printed))
+    assert ("To narrow it" in printed.getvalue()) == is_advised

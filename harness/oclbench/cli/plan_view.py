@@ -78,7 +78,7 @@ class PlanView:
         console.print(f"Time: {f'roughly {duration(seconds)}' if self.seconds else 'unknown'}, {self._where()}.")
         for flag, (usual, cheaper) in self._savings().items():
             console.print(f"With {flag}, those runs would take {duration(cheaper)} in all, not {duration(usual)}.")
-        if seconds > _DAY:
+        if seconds > _DAY and len(self.missing) > 1:  # a single run cannot be narrowed or spread
             self._print_advice(console)
 
     def _savings(self) -> dict[str, tuple[float, float]]:
