@@ -20,6 +20,9 @@ class MIROptions(Options):
     scoring_statistics: bool = option(
         True, "let the pass that scores the candidates move BatchNorm's running statistics, as the authors' code does"
     )
+    variant: Literal["authors", "rar"] = option(
+        "authors", "RAR's code scores by the previous step's gradient, and trains in one forward pass", neutral=True
+    )
 
 
 class MIR(Method):
@@ -29,18 +32,44 @@ class MIR(Method):
     needs = frozenset({Need.TASKS})
     options: MIROptions
 
+    def setup(self) -> None:
+        weights = self.network.trainable() if self.options.variant == "rar" else {}
+        self.last_gradients = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+
     def step(self, batch: Batch) -> Tensor:
+        loss = self._rar_step(batch) if self.options.variant == "rar" else self._authors_step(batch)
+        self.buffer.add(batch)
+        return loss
+
+    def _authors_step(self, batch: Batch) -> Tensor:
         self.optimiser.zero_grad()
         loss = self.cross_entropy(batch)
         loss.backward()
-        if candidates := self._candidates():
-            chosen = self._interference(candidates).topk(min(self.settings.replay_batch, len(candidates))).indices
-            replay_loss = self.cross_entropy(candidates.select(chosen))
+        if replay := self._most_interfered(self._gradients()):
+            replay_loss = self.cross_entropy(replay)
             replay_loss.backward()
             loss = loss + replay_loss
         self.optimiser.step()
-        self.buffer.add(batch)
         return loss
+
+    def _rar_step(self, batch: Batch) -> Tensor:
+        replay = self._most_interfered(self.last_gradients)
+        joined = replay + batch
+        losses = F.cross_entropy(self.logits(joined), joined.labels, reduction="none")
+        loss = losses[len(replay) :].mean() + (losses[: len(replay)].mean() if replay else 0)
+        self.descend(loss)
+        for name, gradient in self._gradients().items():
+            self.last_gradients[name].copy_(gradient)
+        return loss
+
+    def _gradients(self) -> dict[str, Tensor]:
+        return {name: weight.grad for name, weight in self.network.trainable().items() if weight.grad is not None}
+
+    def _most_interfered(self, gradients: dict[str, Tensor]) -> Batch:
+        if not (candidates := self._candidates()):
+            return candidates
+        rises = self._interference(candidates, gradients)
+        return candidates.select(rises.topk(min(self.settings.replay_batch, len(candidates))).indices)
 
     def _candidates(self) -> Batch:
         count = self.options.candidates_per_sample * self.settings.replay_batch
@@ -50,13 +79,10 @@ class MIR(Method):
         return self.buffer.take(self.random.choice(slots, min(count, len(slots)), replace=False))
 
     @torch.no_grad()
-    def _interference(self, candidates: Batch) -> Tensor:
-        """The rise in each one's loss after a plain SGD step on the stream batch, whatever the optimiser is."""
-        stepped = {
-            name: weight.add(weight.grad, alpha=-self.settings.lr)
-            for name, weight in self.network.named_parameters()
-            if weight.grad is not None
-        }
+    def _interference(self, candidates: Batch, gradients: dict[str, Tensor]) -> Tensor:
+        """The rise in each one's loss after a plain SGD step, whatever the optimiser is."""
+        weights = self.network.trainable()
+        stepped = {name: weights[name].add(gradient, alpha=-self.settings.lr) for name, gradient in gradients.items()}
         after = F.cross_entropy(
             logits_at(self.network, stepped, candidates.images), candidates.labels, reduction="none"
         )

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from oclbench.training.dry_run import DryRun
 from oclbench.training.registry import method_of
 from oclbench_methods.gdumb import rate_share
-from oracle import LR, advanced, cross_entropy, loss_on, moved, view, watched
+from oracle import LR, advanced, cross_entropy, loss_on, moved, view, watch, watched
 from support import CPU, flat, learner_of, spec_of
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -31,6 +31,22 @@ def test_mir_replays_the_candidates_whose_loss_would_rise_most(pool):
     step.assert_same_statistics()
     assert len(set(candidates.rows)) == 30
     assert (candidates.tasks.max() == 3) == (pool == "buffer")
+
+
+def test_rars_mir_scores_by_the_step_before_and_trains_in_one_pass():
+    learner = advanced("mir", replay_batch=6, pool="buffer", variant="rar")
+    previous, step = watch(learner).direction.detach(), watch(learner)
+    (candidates,) = step.draws
+    after, before = (
+        F.cross_entropy(network(candidates.images), candidates.labels, reduction="none")
+        for network in (moved(step.network, -LR * previous), step.network)
+    )
+    replay = candidates[np.argsort((before - after).detach().numpy())[:6]]
+    of_replay, of_stream = step.network(view(torch.cat([replay.images, step.batch.images]))).split(6)
+    step.assert_direction(
+        step.gradient(cross_entropy(of_replay, replay.labels) + cross_entropy(of_stream, step.batch.labels))
+    )
+    step.assert_same_statistics()
 
 
 def test_mir_replays_nothing_in_the_first_task_and_counts_its_scoring():
