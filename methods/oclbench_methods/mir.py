@@ -33,8 +33,8 @@ class MIR(Method):
     options: MIROptions
 
     def setup(self) -> None:
-        weights = self.network.trainable() if self.options.variant == "rar" else {}
-        self.last_gradients = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        if self.options.variant == "rar":
+            self.last_gradients = {name: torch.zeros_like(weight) for name, weight in self.network.trainable().items()}
 
     def step(self, batch: Batch) -> Tensor:
         loss = self._rar_step(batch) if self.options.variant == "rar" else self._authors_step(batch)
