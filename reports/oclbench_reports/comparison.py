@@ -1,13 +1,14 @@
 """Sets our cells beside the published ones."""
 
+import re
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 from oclbench.records.cells import CellRuns
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
 from oclbench.records.statistics import Interval
-from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench_reports.gather import Results, TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS, ComparisonVerdict, verdict_of, welch_interval
@@ -44,12 +45,19 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
     for place in table_runs.manifest.base.places:
         cell = table_runs.cell(place)
         method = table_runs.table.rows[place.row].method
-        is_reached = any(owner_and_name(key)[0] in ("", method) for key in table_runs.manifest.overrides)
+        is_reached = any(_may_reach(key, method) for key in table_runs.manifest.overrides)
         is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
                 comparisons[place, name] = _compare(cell, published, margin, is_varied=is_varied)
     return comparisons
+
+
+def _may_reach(key: str, method: str) -> bool:
+    """A pair is set through its host, through each add-on, and under its own name."""
+    owner, is_owned, _ = key.partition(".")
+    parts = re.split(r"\+(?=[^+])", method)  # `der+++mkd` is `der++` with `mkd`
+    return not is_owned or owner in (*parts, *accumulate(parts, "{}+{}".format))
 
 
 def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:

@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -175,6 +177,26 @@ def test_a_row_that_a_variation_leaves_alone_is_compared_once(bench):
         ("er", "consistent"),
         ("fairocl", "not comparable"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("key", "varied"),
+    [
+        ("er.lr", ["er+ncm", "er+rar+ncm"]),
+        ("er+rar.lr", ["er+rar+ncm"]),
+        ("rar.repeats", ["er+rar+ncm", "mir+rar+ncm"]),
+        ("er+rar.rar.repeats", ["er+rar+ncm"]),
+    ],
+)
+def test_a_pair_whose_host_or_add_on_was_changed_gets_no_verdict(bench, key, varied):
+    for run in planned("rar-1", methods=["er", "mir"], buffers=[2000], overrides={key: 2}):
+        finish(run, 18 + run.seed)
+    _, cells, _ = verified(bench, "--table", "rar-1")
+    assert len(cells) == 4
+    assert sorted(cell["method"] for cell in cells if cell["verdict"] == "not comparable") == varied
+    bench("report", "--tables-only")
+    (table,) = (pd.read_csv(path) for path in Path("bench-report").glob("table-rar-1-set-*.csv"))
+    assert table.method[table.verdict == "not comparable"].tolist() == varied
 
 
 def test_claims_use_shared_seeds_and_holms_correction(bench):
