@@ -16,7 +16,8 @@ from oclbench.records.metrics import MetricName
 from oclbench.records.statistics import Summary, student_quantile
 from oclbench.specs.tables import CellAddress, Scenario, Table, load_table, table_id, table_ids
 from oclbench.specs.typed import as_assignments
-from oclbench.support.errors import InputError, first_line, spelling_key, unknown
+from oclbench.support.errors import InputError, first_line
+from oclbench.support.spelling import spelling_key, unknown
 from oclbench.support.validation import Strict, read_toml, validate
 
 _PAPERS = "papers/*/paper.toml"

@@ -11,13 +11,15 @@ import pandas as pd
 
 from oclbench.records.illustrations import Illustration
 from oclbench.specs.figures import FigureStyle
-from oclbench.support.errors import InputError, choose, spelt
+from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable
+from oclbench.support.spelling import choose, spelt
 from oclbench.support.validation import validate
+from oclbench_reports.choice import is_everything, select, with_hidden
 from oclbench_reports.comparison import compare
 from oclbench_reports.contents import make_contents
 from oclbench_reports.figures import SavedFigure, Undrawn
-from oclbench_reports.gather import TableRuns, read_results, select, with_hidden
+from oclbench_reports.gather import TableRuns, read_results
 from oclbench_reports.published import Paper
 from oclbench_reports.sheet import Sheet, make_sheet
 from oclbench_reports.staging import staged
@@ -101,7 +103,7 @@ def write_report(
     if out is None:
         return report
 
-    contents = make_contents(sheets, results, folder, margin, is_whole=not asked or "all" in map(str.lower, asked))
+    contents = make_contents(sheets, results, folder, margin, is_whole=is_everything(asked))
     # The page is for sending on, so it does not say where the folder is.
     left_out = [problem.replace(f"{folder}{os.sep}", "") for problem in problems]
     require_writable(out, "out")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from oclbench.records.manifests import Manifest
 from oclbench.specs.tables import table_id
+from oclbench_reports.choice import is_everything
 from oclbench_reports.claims import ClaimTest, judge_claims
 from oclbench_reports.comparison import ComparedCell, Comparison, compare
 from oclbench_reports.gather import Results, TableRuns
@@ -131,8 +132,7 @@ def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
 def verify(results: Results, asked: Sequence[str], margin: float) -> Verification:
     """Covers every built-in table and every paper's, or those asked for, whether or not they have been run."""
     literature = results.literature
-    everything = not asked or "all" in map(str.lower, asked)
-    names = list(literature.tables) if everything else [_table_id(name, results) for name in asked]
+    names = list(literature.tables) if is_everything(asked) else [_table_id(name, results) for name in asked]
     tables = []
     for name in dict.fromkeys(names):
         if name in literature.tables:

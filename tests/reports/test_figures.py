@@ -11,7 +11,7 @@ from oclbench.records.record import Trace, load_records
 from oclbench.training.registry import BUILT_IN
 from oclbench_methods.illustrations.descent import STARTS, descent_panels, objectives
 from oclbench_methods.illustrations.directions import direction_panels
-from oclbench_reports.figures import overlays, panels
+from oclbench_reports.figures import curves, overlays, panels
 from oclbench_reports.figures.style import Series, colour
 from oclbench_reports.published import load_literature
 
@@ -76,7 +76,7 @@ def test_a_grid_puts_each_setting_in_its_place_and_leaves_gaps():
     first, second = saved()
     settings = dict(enumerate({"alpha": alpha, "temperature": tau} for alpha in (0, 1, 2) for tau in (3, 4)))
     series = [Series(1, "", [first]), Series(4, "", [second])]
-    axes = overlays.sweep_figure(series, settings, FAIROCL.symbols).axes[0]
+    axes = curves.sweep_figure(series, settings, FAIROCL.symbols).axes[0]
     drawn = axes.collections[0].get_array().reshape(2, 3)
     assert (drawn[1, 0], drawn[0, 2], drawn.count()) == (acc(first.accuracy), acc(second.accuracy), 2)
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("α", "τ")

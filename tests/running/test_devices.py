@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from fakes import RESULTS
+from oclbench.execution import host_memory
 from oclbench.execution import job as job_module
-from oclbench.execution import slots as host_memory
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.local import pool
 from oclbench.execution.local.gpu_memory import Footprint, Room, free_memory, measure_memory, memory_key

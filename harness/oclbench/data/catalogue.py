@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
 from oclbench.specs.runs import DatasetInfo
-from oclbench.support.errors import InputError, spelling_key
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import spelling_key
 
 
 @dataclass(frozen=True)

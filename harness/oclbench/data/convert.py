@@ -18,13 +18,13 @@ from PIL import Image
 from oclbench.data.canonical import canonicalise, fingerprint, image_digest
 from oclbench.data.held_out import is_in_test_fifth
 from oclbench.data.images.decoding import Decoder
-from oclbench.data.source import Picture, Sample, Source, joined, some
+from oclbench.data.source import Picture, Sample, Source, joined
 from oclbench.data.store import Description
 from oclbench.data.summary import Stored, summarise
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
-from oclbench.support.wording import in_bytes
+from oclbench.support.wording import in_bytes, some
 
 _CHUNK = 128
 _LARGEST_SIDE = 1024

@@ -19,9 +19,10 @@ from oclbench.data.readers.layouts import UNPACKED, find_source
 from oclbench.data.source import ClassChooser, Source, every_class, joined
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
 from oclbench.specs.runs import DatasetInfo
-from oclbench.support.errors import InputError, unknown
+from oclbench.support.errors import InputError
 from oclbench.support.files import LEASE_SECONDS, require_writable, write_json
 from oclbench.support.reporter import Reporter
+from oclbench.support.spelling import unknown
 
 _OWN_NAME = "To use it all the same, prepare it under a name of your own."
 

@@ -46,8 +46,3 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
 
 def joined(*notes: str) -> str:
     return "; ".join(filter(None, notes))
-
-
-def some(items: Iterable[object], most: int = 5) -> str:
-    listed = list(map(str, items))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

@@ -14,7 +14,8 @@ from oclbench.data.held_out import is_scored
 from oclbench.data.imagenet import HOU, describe_imagenet100
 from oclbench.records.formats import read_stored
 from oclbench.specs.runs import DatasetInfo, Setup
-from oclbench.support.errors import InputError, unknown
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import unknown
 
 DATASET_FORMAT = 1
 DESCRIPTION = "dataset.json"

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from oclbench.data.source import Picture, Source, some
-from oclbench.support.wording import counted
+from oclbench.data.source import Picture, Source
+from oclbench.support.wording import counted, some
 
 _CLASSES_NAMED = 20
 

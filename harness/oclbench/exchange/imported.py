@@ -8,8 +8,9 @@ from pathlib import Path
 from oclbench.data.catalogue import dataset_name
 from oclbench.records.record import Record
 from oclbench.specs.runs import DatasetInfo
-from oclbench.support.errors import InputError, spelling_key
+from oclbench.support.errors import InputError
 from oclbench.support.files import digest
+from oclbench.support.spelling import spelling_key
 
 # How the field splits the public datasets. A log that just ends after as many tasks is taken to be whole.
 USUAL_TASKS = {"cifar10": (5,), "cifar100": (10,), "tinyimagenet": (20, 100), "imagenet100": (10,)}

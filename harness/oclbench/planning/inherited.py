@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.specs.protocols import load_protocol
 from oclbench.specs.settings import Settings
-from oclbench.support.errors import spelt
+from oclbench.support.spelling import spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.pairs.pairing import split_pair
 from oclbench.training.registry import built_in_methods

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from oclbench.specs.settings import Settings, owner_and_name
-from oclbench.support.errors import InputError, choose, spelt
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import choose, spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.pairs.pairing import split_pair
 from oclbench.training.registry import Registry

@@ -7,7 +7,8 @@ from oclbench.networks import Architecture
 from oclbench.networks.pretrained.models import find_backbone
 from oclbench.specs.backbones import HOW_TO_NAME, Backbone, backbone_name, is_pretrained
 from oclbench.specs.settings import Settings
-from oclbench.support.errors import InputError, choose
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import choose
 from oclbench.training.registry import Registry
 
 

@@ -10,7 +10,8 @@ from oclbench.planning.spellings import usual_values
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import Row, Table
 from oclbench.specs.typed import as_typed
-from oclbench.support.errors import InputError, spelt, unknown
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import spelt, unknown
 from oclbench.training.pairs.pairing import split_pair
 from oclbench.training.registry import Registry
 

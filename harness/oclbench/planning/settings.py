@@ -10,7 +10,8 @@ from oclbench.planning.networks import network_name, with_network
 from oclbench.specs.input_files import declared_files
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.specs.settings import Settings, declared
-from oclbench.support.errors import InputError, choose
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import choose
 from oclbench.support.validation import validate
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need

@@ -11,7 +11,8 @@ from oclbench.planning.keys import for_method
 from oclbench.specs.backbones import backbone_name, is_pretrained
 from oclbench.specs.settings import Options, Settings, owner_and_name
 from oclbench.specs.task_sizes import task_sizes
-from oclbench.support.errors import InputError, spelt
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry
 

@@ -10,7 +10,8 @@ from oclbench.planning.keys import canonical, for_method
 from oclbench.planning.spellings import usual_values
 from oclbench.specs.protocols import protocol_ids
 from oclbench.specs.tuned import TunedSettings
-from oclbench.support.errors import InputError, spelt
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry
 

@@ -13,7 +13,7 @@ from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned
 from oclbench.specs.typed import as_assignments
-from oclbench.support.errors import did_you_mean, spelt
+from oclbench.support.spelling import did_you_mean, spelt
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.pairs.pairing import split_pair
 

@@ -17,8 +17,8 @@ from oclbench.records.formats import Id, Many, read_all
 from oclbench.records.record import Record
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress, Row, Scenario, Table, former_table_id, natural_key, table_id
-from oclbench.support.errors import spelling_key
 from oclbench.support.files import digest, write_json
+from oclbench.support.spelling import spelling_key
 
 MANIFEST_FORMAT = 1
 

@@ -12,7 +12,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from oclbench.records.record import Record
-from oclbench.support.errors import InputError, unknown
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import unknown
 
 AccuracyMatrix = Sequence[Sequence[float]]
 

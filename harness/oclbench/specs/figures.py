@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 from pydantic import ConfigDict, Field, model_validator
 
 from oclbench.records.metrics import MetricName
-from oclbench.support.errors import unknown
+from oclbench.support.spelling import unknown
 from oclbench.support.validation import Strict, Texts
 
 FigureKind = Literal[

@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from oclbench.specs.backbones import is_pretrained
 from oclbench.specs.task_sizes import task_sizes
-from oclbench.support.errors import unknown
+from oclbench.support.spelling import unknown
 from oclbench.support.validation import Strict
 
 BUILT_IN_WIDTHS = {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}

@@ -1,9 +1,7 @@
-"""Bad input, and the wording that helps to correct it."""
+"""The errors that reach the user, and how their text is cut down for a message."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable
 from importlib.util import find_spec
 
 _LONGEST_QUOTE = 200
@@ -53,37 +51,6 @@ def without_folders(text: str) -> str:
     return re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", text)
 
 
-@lru_cache(4096)  # planning a table asks a million times
-def spelling_key(name: str) -> str:
-    """A name without the differences people type: `DER++`, `derpp` and `Der_PP` are one."""
-    return re.sub(r"[-_\s]", "", name.lower().replace("+", "p"))
-
-
-def spelt(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` spells, if any."""
-    candidates, key = list(known), spelling_key(name)
-    return name if name in candidates else next((each for each in candidates if spelling_key(each) == key), None)
-
-
 def shortened(text: str) -> str:
     """For quoting input, which can be of any length."""
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    by_key = {spelling_key(candidate): candidate for candidate in known}
-    close = difflib.get_close_matches(spelling_key(name), by_key, n=1)
-    return f" Did you mean '{by_key[close[0]]}'?" if close else ""
-
-
-def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    name, names = shortened(name), list(dict.fromkeys(known))
-    return InputError(f"Unknown {kind} '{name}'.{did_you_mean(name, names)} Choose from: {', '.join(names)}.")
-
-
-def choose(kind: str, name: str, known: Iterable[str]) -> str:
-    """The known name that `name` spells."""
-    candidates = list(known)
-    if (found := spelt(name, candidates)) is None:
-        raise unknown(kind, name, candidates)
-    return found

@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from oclbench.support.errors import InputError, shortened, unknown
+from oclbench.support.errors import InputError, shortened
+from oclbench.support.spelling import unknown
 from oclbench.support.toml_text import parse_toml, require_small
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -1,4 +1,6 @@
-"""Counts and times, as messages give them."""
+"""Counts, times and lists, as messages give them."""
+
+from collections.abc import Iterable
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,3 +24,8 @@ def in_bytes(size: int) -> str:
         if size >= length:
             return f"{size / length:,.1f} {unit}"
     return counted(size, "byte")
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    listed = list(map(str, items))
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

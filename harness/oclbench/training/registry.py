@@ -17,8 +17,9 @@ from oclbench.networks.pretrained.bodies import pretrained_network
 from oclbench.specs.plugins import OFFERED, Plugin, installed_plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.settings import Options
-from oclbench.support.errors import InputError, choose, spelling_key
+from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
+from oclbench.support.spelling import choose, spelling_key
 from oclbench.training.interface import policies
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.method import Method

@@ -9,7 +9,8 @@ from oclbench.checking.determinism import network_is_deterministic
 from oclbench.checking.inputs import network_reads_only_declared_files
 from oclbench.checking.probe import Probe
 from oclbench.networks import Architecture
-from oclbench.support.errors import ArgumentError, spelt
+from oclbench.support.errors import ArgumentError
+from oclbench.support.spelling import spelt
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.policies import BufferPolicy

@@ -11,7 +11,8 @@ from oclbench.records.plugin_archive import load_archive
 from oclbench.records.record import Record, load_records
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import RunSpec
-from oclbench.support.errors import ArgumentError, InputError, first_line, spelling_key
+from oclbench.support.errors import ArgumentError, InputError, first_line
+from oclbench.support.spelling import spelling_key
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry

@@ -1,11 +1,13 @@
 """Takes added rows out of their tables. Their records stay. No torch."""
 
 from oclbench.records.manifests import save_manifests
-from oclbench.support.errors import ArgumentError, InputError, did_you_mean
+from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
+from oclbench.support.spelling import did_you_mean
 from oclbench.workflows.requests import RemoveRequest
-from oclbench_reports.gather import TableRuns, read_results, select
+from oclbench_reports.choice import select
+from oclbench_reports.gather import TableRuns, read_results
 
 
 def remove_rows(request: RemoveRequest, reporter: Reporter) -> dict[str, list[str]]:

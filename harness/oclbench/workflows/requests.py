@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
 
 from oclbench.specs.plugins import Plugin
-from oclbench.support.errors import ArgumentError, unknown
+from oclbench.support.errors import ArgumentError
+from oclbench.support.spelling import unknown
 from oclbench.support.validation import Strict
 from oclbench.workflows import values
 

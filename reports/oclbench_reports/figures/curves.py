@@ -8,10 +8,11 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oclbench.records.metrics import Metric
+from oclbench.records.metrics import Metric, acc
 from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
 from oclbench.specs.tables import Row
@@ -113,3 +114,48 @@ def _draw_curve(axes: Axes, curve: Curve, places: Mapping[Any, float], of: Metri
 def _finish(axes: Axes, of: Metric) -> None:
     axes.set_ylabel(": ".join(filter(None, (of.group, of.label))) + " (%)" * of.is_percent)
     axes.grid(axis="y", color="black", alpha=0.1, linewidth=0.5)
+
+
+def is_grid(rows: dict[int, Row]) -> bool:
+    """Whether the rows are of one method, and all vary the same one or two keys."""
+    kinds = {(row.method, row.predictor, tuple(row.set)) for row in rows.values()}
+    if len(kinds) != 1 or len(keys := kinds.pop()[2]) not in (1, 2):
+        return False
+    return all(len({as_typed(row.set[key]) for row in rows.values()}) > 1 for key in keys)
+
+
+def sweep_figure(
+    series: Sequence[Series], settings: dict[int, dict[str, Any]], symbols: dict[str, dict[str, str]]
+) -> Figure:
+    """`settings` holds what each row sets, whether or not it has been run, so that gaps show."""
+    keys = list(next(iter(settings.values())))
+    ticks = [list(dict.fromkeys(as_typed(values[key]) for values in settings.values())) for key in keys]
+    results = {
+        tuple(
+            tick.index(as_typed(value)) for tick, value in zip(ticks, settings[each.row].values(), strict=True)
+        ): summarise([acc(record.accuracy) for record in each.records])
+        for each in series
+    }
+    names = [symbols.get(series[0].records[0].method, {}).get(key, key) for key in keys]
+    figure = new_figure(COLUMN, 1.8)
+    axes = figure.subplots()
+    means, spreads = (np.full([len(tick) for tick in ticks], np.nan) for _ in range(2))
+    for at, summary in results.items():
+        means[at], spreads[at] = summary.mean, np.nan if summary.spread is None else summary.spread
+    if len(keys) == 1:
+        axes.errorbar(
+            range(len(means)), means, np.nan_to_num(spreads), color=series[0].colour, marker="o", elinewidth=0.6
+        )
+        axes.set(
+            xlabel=names[0],
+            ylabel="Acc (%)",
+            xticks=range(len(means)),
+            xticklabels=ticks[0],
+            xlim=(-0.4, len(means) - 0.6),
+        )
+    else:
+        labels = {"xticklabels": ticks[0], "yticklabels": ticks[1], "cbar_kws": {"label": "Acc (%)"}}
+        sns.heatmap(means.T, ax=axes, annot=True, fmt=".1f", cmap="Blues", linewidths=0.5, **labels)
+        axes.set(xlabel=names[0], ylabel=names[1])
+        axes.tick_params(axis="y", rotation=0)
+    return figure

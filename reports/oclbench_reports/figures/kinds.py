@@ -135,12 +135,12 @@ def _sweep(subject: Subject) -> Drawing:
     own = {number: row for number, row in rows.items() if not table_runs.manifest.kind_of(number)}
     symbols = {method: names for paper in reversed(subject.papers) for method, names in paper.symbols.items()}
     series = _measured(selection.series(scenario, list(rows)), selection)
-    if overlays.is_grid(own) and not (table_runs.baselines or selection.style.metric):
+    if curves.is_grid(own) and not (table_runs.baselines or selection.style.metric):
         if not (shown := selection.dressed([each for each in series if each.row in own])):
             raise InputError(NO_RESULT)
         return Drawing(
             "Accuracy over the settings swept; a gap has no result. Bars span one standard deviation over seeds.",
-            partial(overlays.sweep_figure, shown, {number: row.set for number, row in own.items()}, symbols),
+            partial(curves.sweep_figure, shown, {number: row.set for number, row in own.items()}, symbols),
             series,
         )
 

@@ -11,7 +11,8 @@ from matplotlib.colors import is_color_like
 from oclbench.records.metrics import Metric, metric
 from oclbench.specs.figures import FigureStyle
 from oclbench.specs.tables import CellAddress, Scenario
-from oclbench.support.errors import InputError, unknown
+from oclbench.support.errors import InputError
+from oclbench.support.spelling import unknown
 from oclbench_reports.figures.style import Series, colour, other_colours
 from oclbench_reports.gather import TableRuns
 

@@ -14,8 +14,9 @@ from oclbench.data.readers.splits import (
     require_same_classes,
     split_in,
 )
-from oclbench.data.source import ClassChooser, Sample, Source, some, sorted_classes
+from oclbench.data.source import ClassChooser, Sample, Source, sorted_classes
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 
 def read_split_folders(root: Path, choose_classes: ClassChooser) -> Source | None:

@@ -14,8 +14,9 @@ from oclbench.data.readers.lists import is_whole_list, read_lists, split_lists, 
 from oclbench.data.readers.npz import read_npz
 from oclbench.data.readers.parquet import read_parquet
 from oclbench.data.readers.splits import LIST_FILE, AmbiguousLayout
-from oclbench.data.source import ClassChooser, Source, some
+from oclbench.data.source import ClassChooser, Source
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 UNPACKED = "archive"  # in the scratch folder
 _MOST_FOLDERS_SEARCHED, _MOST_LISTS_TRIED = 5000, 1000

@@ -11,8 +11,8 @@ from pathlib import Path
 from oclbench.data.readers.files import entries, files_under, is_image, is_litter
 from oclbench.data.readers.list_rows import SUFFIXES, is_list
 from oclbench.data.readers.splits import LIST_FILE, SPLIT_WORDS, words
-from oclbench.data.source import Source, some
-from oclbench.support.wording import counted
+from oclbench.data.source import Source
+from oclbench.support.wording import counted, some
 
 _SPLIT_FILE_SUFFIXES = (*SUFFIXES, ".json", ".mat", ".pkl", ".xlsx")
 _SPLIT_FILE_WORDS = {*SPLIT_WORDS, "split", "splits", "trainval", "fold", "folds"}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from oclbench.data.readers.files import subfolders
 from oclbench.data.readers.splits import split_in
-from oclbench.data.source import some
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 _LEVELS_UP = 3  # CORe50 keeps its lists in batches_filelists/NC_inc/run0/, beside core50_128x128/
 _MOST_FOLDERS = 2000

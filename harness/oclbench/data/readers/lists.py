@@ -11,9 +11,9 @@ from oclbench.data.readers.files import entries
 from oclbench.data.readers.list_folder import existing, folder_of_images
 from oclbench.data.readers.list_rows import Listing, is_list, read_listing
 from oclbench.data.readers.splits import Part, apart_from_split, source_of, split_in
-from oclbench.data.source import ClassChooser, Source, some
+from oclbench.data.source import ClassChooser, Source
 from oclbench.support.errors import InputError
-from oclbench.support.wording import counted
+from oclbench.support.wording import counted, some
 
 _PROBES = 20
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from oclbench.data.images.decoding import MOST_PIXELS
 from oclbench.data.readers.archives import check_size
 from oclbench.data.readers.splits import Part, apart_from_split, source_of, split_in
-from oclbench.data.source import MOST_IMAGES, Source, some
+from oclbench.data.source import MOST_IMAGES, Source
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 _MOST_BYTES = 16 * 10**9  # it is read into memory
 _ROLES = {

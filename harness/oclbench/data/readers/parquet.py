@@ -8,8 +8,9 @@ from typing import Any
 from oclbench.data.readers.archives import MOST_BYTES, check_size
 from oclbench.data.readers.files import is_litter
 from oclbench.data.readers.splits import choose_test, describe_split, require_same_classes, split_in
-from oclbench.data.source import MOST_IMAGES, ClassChooser, Sample, Source, some, sorted_classes
+from oclbench.data.source import MOST_IMAGES, ClassChooser, Sample, Source, sorted_classes
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 _IMAGE_COLUMNS, _LABEL_COLUMNS = ("img", "image"), ("fine_label", "label")
 

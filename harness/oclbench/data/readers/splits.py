@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from oclbench.data.source import ClassChooser, Picture, Source, some, sorted_classes
+from oclbench.data.source import ClassChooser, Picture, Source, sorted_classes
 from oclbench.support.errors import InputError
+from oclbench.support.wording import some
 
 LIST_FILE = "a list file, with a line of path, label and (if you wish) train or test for each image"
 SPLIT_WORDS = {

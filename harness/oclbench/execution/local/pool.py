@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from oclbench.execution.host_memory import memory_for_workers
 from oclbench.execution.local.gpu_memory import Room, free_memory, measure_memory, memory_key
 from oclbench.execution.local.worker import Worker
-from oclbench.execution.slots import Slot, memory_for_workers
+from oclbench.execution.slots import Slot
 from oclbench.specs.runs import Setup
 from oclbench.support.errors import InputError
 from oclbench.training.device_trial import UnusableDeviceError
