@@ -1,10 +1,10 @@
 """GSA: one loss within the current task, and one across tasks that is reweighted by each class's gradients."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from oclbench import Batch, Method, Need, Options, option
+from oclbench_methods.parts.drawing import draw_among
 from oclbench_methods.parts.losses import cross_entropy_among, masked_logits
 
 
@@ -27,18 +27,14 @@ class GSA(Method):
 
     def step(self, batch: Batch) -> Tensor:
         tasks, size = self.task + 1, self.settings.replay_batch
-        new = batch + self._draw(self.buffer.tasks == self.task, self.options.extra_samples)
-        mixed = self._draw(self.buffer.tasks < self.task, size * self.task // tasks) + new[: max(1, size // tasks)]
+        new = batch + draw_among(self, self.buffer.tasks == self.task, self.options.extra_samples, replace=True)
+        past = draw_among(self, self.buffer.tasks < self.task, size * self.task // tasks, replace=True)
+        mixed = past + new[: max(1, size // tasks)]
         loss = cross_entropy_among(self.logits(new), new.labels, self.task_classes[self.task])
         loss = loss + 2 * self._across_tasks(mixed)
         self.descend(loss)
         self.buffer.add(batch)
         return loss
-
-    def _draw(self, eligible: np.ndarray, count: int) -> Batch:
-        """With replacement, but never more samples than are eligible."""
-        slots = np.flatnonzero(eligible)
-        return self.buffer.take(self.random.choice(slots, min(count, len(slots))))
 
     def _across_tasks(self, mixed: Batch) -> Tensor:
         log_chances = masked_logits(self.logits(mixed), self.task_classes[: self.task + 1].any(0)).log_softmax(1)

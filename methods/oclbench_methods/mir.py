@@ -3,13 +3,13 @@
 from contextlib import nullcontext
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from oclbench import Batch, Method, Need, Options, option
 from oclbench_methods import logits_at
+from oclbench_methods.parts.drawing import draw_among
 
 
 class MIROptions(Options):
@@ -75,8 +75,7 @@ class MIR(Method):
         count = self.options.candidates_per_sample * self.settings.replay_batch
         if self.options.pool == "buffer":
             return self.buffer.draw(count)
-        slots = np.flatnonzero(self.buffer.tasks < self.task)
-        return self.buffer.take(self.random.choice(slots, min(count, len(slots)), replace=False))
+        return draw_among(self, self.buffer.tasks < self.task, count)
 
     @torch.no_grad()
     def _interference(self, candidates: Batch, gradients: dict[str, Tensor]) -> Tensor:

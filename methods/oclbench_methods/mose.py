@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,6 +9,7 @@ from torch.nn import functional as F
 from oclbench import Batch, Method, Need, Predictor, Settings, SetupError, option
 from oclbench_methods.parts.class_means import nearest_class_mean
 from oclbench_methods.parts.contrastive import ContrastiveOptions, classes_in_tasks, replay_size, supcon
+from oclbench_methods.parts.drawing import draw_among
 from oclbench_methods.parts.experts import SideBranch, initialise_convolutions
 from oclbench_methods.parts.losses import cross_entropy_among
 from oclbench_methods.parts.views import views_of
@@ -88,16 +88,12 @@ class MOSE(Method):
         """Images of the current task; and, after the first task, of all tasks in proportion to their classes."""
         size, is_current = self.settings.replay_batch, self.buffer.tasks == self.task
         if not self.task:
-            return batch + self._draw(is_current, size), batch[:0]
-        new = batch + self._draw(is_current, max(0, size // 2 - self.settings.batch_size))
+            return batch + draw_among(self, is_current, size), batch[:0]
+        new = batch + draw_among(self, is_current, max(0, size // 2 - self.settings.batch_size))
         past, seen = classes_in_tasks(self, self.task), classes_in_tasks(self, self.task + 1)
         current = batch[: size * (seen - past) // seen]
         count = replay_size(self, size - len(current), self.options.replay_per_class)
-        return new, current + self._draw(~is_current, count)
-
-    def _draw(self, eligible: np.ndarray, count: int) -> Batch:
-        slots = np.flatnonzero(eligible)
-        return self.buffer.take(self.random.choice(slots, min(count, len(slots)), replace=False))
+        return new, current + draw_among(self, ~is_current, count)
 
     def _rows(self, images: Tensor) -> Tensor:
         images = torch.cat([images, images.flip(3)])

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import compress
 from typing import get_args
 
+from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest
@@ -22,12 +23,6 @@ GAIN_NOTE = (
     f"A claim is decided at p < {LEVEL}, after Holm's correction over all tests; the intervals are not corrected."
 )
 MOST_TESTS_SHOWN = 3  # of one claim; more are summed up
-METRIC_WORDS = {
-    "acc": "final accuracy",
-    "aaa": "anytime accuracy",
-    "forgetting": "forgetting",
-    "fm": "negated forgetting",
-}
 
 
 @dataclass(frozen=True)
@@ -108,8 +103,7 @@ def _tally(counts: dict[str, int]) -> str:
 
 
 def metric_words(name: str) -> str:
-    """For a reader who has not met the papers' abbreviations."""
-    return METRIC_WORDS.get(name) or metric_name(name)
+    return metric(name).words or metric_name(name)
 
 
 def outcome_counts(tests: list[ClaimTest]) -> list[tuple[str, int]]:

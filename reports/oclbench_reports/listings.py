@@ -107,7 +107,7 @@ def disagreement_listing(disagreements: Sequence[list[PublishedNumber]]) -> List
 
 
 def metric_name(name: str) -> str:
-    return ": ".join(filter(None, (metric(name).group, metric(name).label)))
+    return metric(name).title
 
 
 def difference_text(difference: float | None, interval: Interval | None) -> str:

@@ -17,6 +17,7 @@ from oclbench.records.statistics import Summary, student_quantile
 from oclbench.specs.tables import CellAddress, Scenario, Table, load_table, table_id, table_ids
 from oclbench.specs.typed import as_assignments
 from oclbench.support.errors import InputError, first_line
+from oclbench.support.grouping import grouped
 from oclbench.support.spelling import spelling_key, unknown
 from oclbench.support.validation import Strict, read_toml, validate
 
@@ -161,9 +162,7 @@ class Literature:
 
     def disagreements(self) -> list[list[PublishedNumber]]:
         """Each result that a paper prints in several tables, with different values."""
-        groups = defaultdict(list)
-        for number in self.numbers:
-            groups[number.result].append(number)
+        groups = grouped(self.numbers, lambda number: number.result)
         return [group for group in groups.values() if len({number.mean for number in group}) > 1]
 
     @cached_property

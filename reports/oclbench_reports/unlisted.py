@@ -1,6 +1,5 @@
 """Tables for the records that no manifest places: those copied in alone, or left by an earlier revision."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,14 +9,13 @@ from oclbench.records.record import Record
 from oclbench.specs.settings import Settings, declared
 from oclbench.specs.tables import Columns, Row, Table
 from oclbench.specs.typed import as_typed
+from oclbench.support.grouping import grouped
 from oclbench_reports.keys import slug
 
 
 def manifests_for(examples: Iterable[Record]) -> list[Manifest]:
     """One table for each dataset and buffer size, given one record of each setup."""
-    scenarios: dict[tuple[str, int], list[Record]] = defaultdict(list)
-    for record in examples:
-        scenarios[record.dataset, record.buffer].append(record)
+    scenarios = grouped(examples, lambda record: (record.dataset, record.buffer))
     return [_manifest(*scenario, scenarios[scenario]) for scenario in sorted(scenarios)]
 
 

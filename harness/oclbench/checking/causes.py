@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from oclbench.checking.probe import CPU, Probe
+from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.siblings import SourceImporter
+from oclbench.training.device import CPU
 from oclbench.training.pairs.pairing import split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.state.clones import first_difference

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
-from oclbench.checking.probe import CPU, STEPS, Probe
+from oclbench.checking.probe import STEPS, Probe
 from oclbench.checking.verdicts import CheckResult, ok
 from oclbench.networks import build_network
+from oclbench.training.device import CPU
 from oclbench.training.randomness import seeded
 from oclbench.training.stream import Rows
 

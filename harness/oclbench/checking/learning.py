@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import CPU, Probe
+from oclbench.checking.probe import Probe
 from oclbench.checking.verdicts import CheckResult, failed, ok
 from oclbench.support.errors import InputError
+from oclbench.training.device import CPU
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.state.walk import held

@@ -14,7 +14,7 @@ from torch import Tensor
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
 from oclbench.specs.runs import RunSpec
-from oclbench.training.device import choose_kernels
+from oclbench.training.device import CPU, choose_kernels
 from oclbench.training.evaluation import predicting
 from oclbench.training.feed import Feed
 from oclbench.training.interface.batch import Batch
@@ -23,7 +23,6 @@ from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import BUILT_IN, Registry
 
-CPU = torch.device("cpu")
 BUFFER = 60
 # Four tasks, or POCL's weights would hardly move; ten steps, of which its released code idles for six.
 TASKS, STEPS = 4, 10

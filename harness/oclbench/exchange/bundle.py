@@ -18,6 +18,7 @@ from oclbench.records.plugin_archive import ArchivedPlugin, load_archive
 from oclbench.records.record import Record, load_records
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
+from oclbench.support.grouping import grouped
 
 _PINNED = ("oclbench", "torch", "numpy", "scipy", "pillow", "pydantic", "scikit-learn", "matplotlib", "seaborn")
 _README = """# Results and how to repeat them
@@ -105,9 +106,7 @@ def _requirements(records: Iterable[Record]) -> str:
 
 
 def _readme(manifests: Iterable[Manifest], records: Mapping[str, Record], archive: Mapping[str, ArchivedPlugin]) -> str:
-    by_setup: dict[str, list[Record]] = {}
-    for record in records.values():
-        by_setup.setdefault(record.setup, []).append(record)
+    by_setup = grouped(records.values(), lambda record: record.setup)
     environments = {
         f"Python {found.get('python')} and torch {found.get('torch')} on {record.execution.device}"
         for record in records.values()

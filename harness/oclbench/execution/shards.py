@@ -11,6 +11,7 @@ from oclbench.planning.plan import Plan
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
 from oclbench.support.errors import InputError
+from oclbench.training.device import CPU
 from oclbench.training.dry_run import as_fed
 from oclbench.training.registry import network_of
 
@@ -41,7 +42,7 @@ def run_cost(setup: Setup) -> int:
     data = PUBLIC_DATASETS[setup.data.name].info if setup.data.name in PUBLIC_DATASETS else setup.data
     setup = dataclasses.replace(setup, data=data)
     # A warm-up step changes the counts of CBA and POCL, and releases must split alike for their shards to merge.
-    step, key = mean_step(setup, torch.device("cpu"), warm=False), architecture_key(setup)
+    step, key = mean_step(setup, CPU, warm=False), architecture_key(setup)
     if key not in _MULTIPLICATIONS:
         _MULTIPLICATIONS[key] = _multiplications(setup)
     per_step = round(step.forward + 2 * step.backward) * _MULTIPLICATIONS[key]

@@ -1,18 +1,17 @@
 """How many steps of a baseline pass as many images forward as one step of a proposal."""
 
 import numpy as np
-import torch
 
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
 from oclbench.support.errors import InputError
+from oclbench.training.device import CPU
 from oclbench.training.dry_run import DryRun
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import method_of
 
 CONTROL, TIMES = "repeat", "repeat.times"  # the add-on that spends the images, and its option
 _TASKS, _STEPS = 5, 10
-_CPU = torch.device("cpu")
 _COUNTED: dict[str, int] = {}
 
 
@@ -34,9 +33,9 @@ def _images_forward(setup: Setup) -> int:
 
 
 def _rehearse(setup: Setup) -> int:
-    dry_run, total = DryRun(setup, method_of(setup), _CPU), 0
+    dry_run, total = DryRun(setup, method_of(setup), CPU), 0
     learner = dry_run.learner
-    with seeded(0, "rehearsal", _CPU):
+    with seeded(0, "rehearsal", CPU):
         for task in ((np.arange(_TASKS) + 0.5) * setup.settings.tasks / _TASKS).astype(int).tolist():
             rows, before = dry_run.skip_to(task), learner.meter.forward
             for _ in range(_STEPS):

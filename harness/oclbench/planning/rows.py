@@ -50,15 +50,11 @@ def _relabelled(row: Row, suffix: str) -> Row:
 
 def linked(table: Table, row: Row, registry: Registry) -> Row:
     """With the exact names of the rows that it is compared with. A pair's baseline is by default its host's row."""
-    names = {
-        key: _row_named(table, row, name, registry)
-        for key in ("baseline", "equal_compute")
-        if (name := getattr(row, key))
-    }
+    names = {key: _row_named(table, row, name) for key in ("baseline", "equal_compute") if (name := getattr(row, key))}
     return row.model_copy(update={"baseline": _host_row(table, row, registry)} | names)
 
 
-def _row_named(table: Table, asking: Row, name: str, registry: Registry) -> str:
+def _row_named(table: Table, asking: Row, name: str) -> str:
     """By its label, or by its method where only one row has that."""
     others = [row for row in table.rows if row is not asking]
     labels = [table.name_of(row) for row in others]

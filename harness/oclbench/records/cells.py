@@ -15,6 +15,7 @@ from oclbench.records.metrics import Metric
 from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record
 from oclbench.specs.tables import CellAddress
+from oclbench.support.grouping import grouped
 
 Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code"]
 Staleness = Literal["plug-in", "data", "core", "protocol"]  # what has changed since the runs
@@ -118,9 +119,8 @@ class Cells:
     """Sets the records of a results folder in the cells of its tables."""
 
     def __init__(self, records: Collection[Record], results: Path) -> None:
-        self.by_setup: dict[str, list[Record]] = {}
-        for record in sorted(records, key=lambda record: (record.method, record.setup, record.seed)):
-            self.by_setup.setdefault(record.setup, []).append(record)
+        ordered = sorted(records, key=lambda record: (record.method, record.setup, record.seed))
+        self.by_setup = grouped(ordered, lambda record: record.setup)
         self._of_changed_plugins = stale_ids(records, results)
 
     def unplaced(self, manifests: Iterable[Manifest]) -> list[Record]:
@@ -130,10 +130,8 @@ class Cells:
         return [record for record in firsts if not record.settings.get("validation")]
 
     def of_table(self, manifest: Manifest) -> dict[CellAddress, CellRuns]:
-        columns, found = defaultdict(list), dict[CellAddress, CellRuns]()
-        for cell in manifest.cells:
-            columns[cell.place.scenario].append(cell)
-        for column in columns.values():
+        found = dict[CellAddress, CellRuns]()
+        for column in grouped(manifest.cells, lambda cell: cell.place.scenario).values():
             found |= with_seed_marks(self._column(column, manifest))
         rows = manifest.table.rows
         return {cell.place: found[cell.place].of_predictor(rows[cell.row].predictor) for cell in manifest.cells}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oclbench.support.files import digest
+from oclbench.support.grouping import grouped
 
 if TYPE_CHECKING:
     from oclbench.records.record import Record
@@ -31,10 +32,7 @@ def counted_records(found: Mapping[Path, Record]) -> tuple[dict[str, Record], li
 
 
 def _grouped(copies: Iterable[_Copy], key: Callable[[Record], Hashable]) -> Iterable[list[_Copy]]:
-    groups = defaultdict(list)
-    for copy in copies:
-        groups[key(copy.record)].append(copy)
-    return groups.values()
+    return grouped(copies, lambda copy: key(copy.record)).values()
 
 
 def _setup(record: Record) -> str:

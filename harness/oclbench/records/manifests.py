@@ -18,6 +18,7 @@ from oclbench.records.record import Record
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress, Row, Scenario, Table, former_table_id, natural_key, table_id
 from oclbench.support.files import digest, write_json
+from oclbench.support.grouping import grouped
 from oclbench.support.spelling import spelling_key
 
 MANIFEST_FORMAT = 1
@@ -209,9 +210,7 @@ def stored_id(file: str, table: Table, stored: Iterable[Manifest]) -> str:
 def load_manifests(results: Path) -> tuple[dict[str, Manifest], list[str]]:
     """Each table's merged manifest by name, and the problems met."""
     found, problems = read_all(Manifest, results.rglob("*.manifest"), MANIFEST_FORMAT)
-    tables: dict[str, list[Manifest]] = defaultdict(list)
-    for manifest in found:
-        tables[manifest.identity].append(manifest)
+    tables = grouped(found, lambda manifest: manifest.identity)
     merged = sorted(map(merge, tables.values()), key=lambda manifest: natural_key(manifest.name))
     return {manifest.name: manifest for manifest in merged}, problems
 

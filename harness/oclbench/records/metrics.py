@@ -4,7 +4,7 @@ Each is None where the matrix cannot give it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Annotated
@@ -139,6 +139,11 @@ class Metric:
     decimals: int = 2
     is_cost: bool = False
     is_percent: bool = True
+    words: str = ""  # for a reader who has not met the papers' abbreviation
+
+    @property
+    def title(self) -> str:
+        return ": ".join(filter(None, (self.group, self.label)))
 
 
 def _cost(label: str, name: str, unit: float, group: str = "", decimals: int = 1) -> Metric:
@@ -152,10 +157,10 @@ def _cost(label: str, name: str, unit: float, group: str = "", decimals: int = 1
 
 ANYTIME_METRICS = ["anytime_acc", "worst_case_acc"]
 _METRICS = {
-    "acc": Metric("Acc", True, lambda record: acc(record.accuracy)),
-    "aaa": Metric("AAA", True, lambda record: aaa(record.accuracy)),
-    "forgetting": Metric("F", False, lambda record: forgetting(record.accuracy)),
-    "fm": Metric("FM", True, lambda record: fm(record.accuracy)),
+    "acc": Metric("Acc", True, lambda record: acc(record.accuracy), words="final accuracy"),
+    "aaa": Metric("AAA", True, lambda record: aaa(record.accuracy), words="anytime accuracy"),
+    "forgetting": Metric("F", False, lambda record: forgetting(record.accuracy), words="forgetting"),
+    "fm": Metric("FM", True, lambda record: fm(record.accuracy), words="negated forgetting"),
     "anytime_acc": Metric("Anytime", True, anytime_acc),
     "worst_case_acc": Metric("Worst case", True, worst_case_acc),
     "train_seconds": _cost("Time (s)", "train_seconds", 1),
@@ -208,3 +213,8 @@ def _known(name: str) -> str:
 
 
 MetricName = Annotated[str, AfterValidator(_known)]
+
+
+def abbreviations(used: Collection[str]) -> list[Metric]:
+    """Those of the metrics whose label needs explaining, in their usual order."""
+    return [each for name, each in _METRICS.items() if name in used and each.words]

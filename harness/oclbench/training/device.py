@@ -18,6 +18,8 @@ from torch import Tensor
 from oclbench.specs.settings import Settings
 from oclbench.training.graphs.tape import placed
 
+CPU = torch.device("cpu")
+
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A host array on the device, without waiting for it: a copy from unpinned memory would."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from oclbench.networks.modes import evaluating
+from oclbench.records.record import PREDICTOR_ADVICE
 from oclbench.training.feed import Feed
 from oclbench.training.interface.method import Method, Predictor
 from oclbench.training.randomness import generator
@@ -78,9 +79,7 @@ def _why_not_finite(method: Method, seen: int) -> str:
     cause = f"the predictions after task {seen} are not finite"
     if not all((weights.abs() < _HUGE_WEIGHT).all() for weights in method.network.parameters()):
         return cause
-    return (
-        f"{cause}, though the network's weights are. A predictor should score a class without samples as -inf, not 0/0"
-    )
+    return f"{cause}, though the network's weights are. {PREDICTOR_ADVICE}"
 
 
 def tally(labels: Rows, predicted: Rows, task_of_class: Rows, tasks_seen: int) -> Evaluation:

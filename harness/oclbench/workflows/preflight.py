@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-
 from oclbench.data.catalogue import Download
 from oclbench.data.prepare import locate, prepare
 from oclbench.data.store import Store
@@ -21,6 +19,7 @@ from oclbench.specs.tables import load_table, table_ids
 from oclbench.support.errors import InputError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
+from oclbench.training.device import CPU
 from oclbench.training.dry_run import DryRun
 from oclbench.training.pairs.pair import Pair
 from oclbench.training.pairs.trial import require_fit
@@ -108,7 +107,7 @@ def try_out(setups: Iterable[Setup]) -> None:
         method = method_of(setup)
         if setup.backbone or setup.settings.network in Registry(setup.plugins).architectures:
             with _refusing(f"{method.title} on the network {setup.settings.network}"):
-                DryRun(setup, method, torch.device("cpu"), life_size=True)
+                DryRun(setup, method, CPU, life_size=True)
         if issubclass(method, Pair):
             with _refusing(method.title):
                 require_fit(setup, method)

@@ -3,10 +3,10 @@
 The modules in this package import matplotlib, which is slow, so a report of tables alone never imports them.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from oclbench.support.grouping import grouped
 from oclbench_reports.long_values import some
 
 
@@ -31,9 +31,7 @@ class Undrawn:
 
 def explanations(undrawn: Iterable[Undrawn]) -> list[str]:
     """One for each table and reason."""
-    groups = defaultdict(list)
-    for each in undrawn:
-        groups[each.table, each.reason].append(each)
+    groups = grouped(undrawn, lambda each: (each.table, each.reason))
     return [
         f"Not drawn for table {table}: {', '.join(dict.fromkeys(each.kind for each in group))} "
         f"({some(list(dict.fromkeys(each.where for each in group)))}). {reason}"

@@ -112,7 +112,7 @@ def _draw_curve(axes: Axes, curve: Curve, places: Mapping[Any, float], of: Metri
 
 
 def _finish(axes: Axes, of: Metric) -> None:
-    axes.set_ylabel(": ".join(filter(None, (of.group, of.label))) + " (%)" * of.is_percent)
+    axes.set_ylabel(of.title + " (%)" * of.is_percent)
     axes.grid(axis="y", color="black", alpha=0.1, linewidth=0.5)
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import CPU, Probe
+from oclbench.checking.probe import Probe
 from oclbench.checking.verdicts import CheckResult, failed, ok
+from oclbench.training.device import CPU
 from oclbench.training.graphs.cuda_graph import CudaGraph
 from oclbench.training.graphs.steps import GraphedSteps
 from oclbench.training.interface.augmentation import Augmentation, UnboundedAugmentation

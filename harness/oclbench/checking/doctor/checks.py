@@ -16,6 +16,7 @@ from oclbench.checking.verdicts import CheckResult
 from oclbench.execution.slots import Slot
 from oclbench.specs.settings import Settings
 from oclbench.support.errors import InputError, without_folders
+from oclbench.support.wording import some
 from oclbench.training.device import configure
 from oclbench.training.registry import Registry
 
@@ -81,10 +82,10 @@ def judge(name: str, device: torch.device, registry: Registry) -> Finding:
             break
     judged = {label: verdict for label, verdict in verdicts.items() if verdict}
     if failures := [label for label, verdict in judged.items() if verdict.status in ("failed", "skipped")]:
-        detail = f"{_named(failures)}: {without_folders(judged[failures[0]].detail)[:240].removesuffix('.')}"
+        detail = f"{some(failures, _MOST_NAMED)}: {without_folders(judged[failures[0]].detail)[:240].removesuffix('.')}"
         return Finding(name, check.claim, "failed", detail, check.remedy)
     others = [label for label in verdicts if label not in judged]
-    left_out = f"; {check.left_out or 'unable to run on its settings'}: {_named(others)}" if others else ""
+    left_out = f"; {check.left_out or 'unable to run on its settings'}: {some(others, _MOST_NAMED)}" if others else ""
     return Finding(name, check.claim, "ok" if judged else "skipped", f"{len(judged)} methods and variants{left_out}")
 
 
@@ -117,8 +118,3 @@ def _subjects(device: torch.device, registry: Registry) -> list[tuple[str, str, 
         *((f"er on {name}", "er", {"network": name}) for name in registry.architectures),
         *(full_size if device.type == "cuda" else []),
     ]
-
-
-def _named(labels: list[str]) -> str:
-    more = f" and {len(labels) - _MOST_NAMED} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(labels[:_MOST_NAMED]) + more

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-
 from oclbench.checking.doctor.capacity import measure_capacity, table_1
 from oclbench.checking.doctor.checks import CHECKS, perform
 from oclbench.checking.doctor.findings import Diagnosis, Finding
@@ -12,7 +10,7 @@ from oclbench.execution.local.pool import Pool
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
 from oclbench.support.errors import InputError, first_line, without_folders
-from oclbench.training.device import device_name
+from oclbench.training.device import CPU, device_name
 from oclbench.training.device_trial import require_usable
 from oclbench.training.recording.environment import environment
 from oclbench.training.registry import Registry
@@ -30,7 +28,7 @@ class Examination:
 
     def __call__(self, show: Callable[[Diagnosis], None] = lambda _: None) -> Diagnosis:
         """`show` is called after each check, so that a job which runs out of time has said what it knew."""
-        diagnosis = Diagnosis(environment=environment(torch.device("cpu")))
+        diagnosis = Diagnosis(environment=environment(CPU))
         try:
             pool = Pool(make_slots(self.device, None, self.threads, one_per_device=False))
         except InputError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from oclbench.cli.views.layout import NARROW, heading, table, wrapped
 from oclbench.cli.views.output import make_console, print_json, print_lines, text_width
 from oclbench.specs.settings import Settings
-from oclbench.specs.typed import as_typed
+from oclbench.specs.typed import as_assignments, as_typed
 from oclbench.support.wording import counted
 from oclbench.workflows.listing import Items, describe_options
 
@@ -78,7 +78,7 @@ def _about(part: dict[str, Any]) -> str:
 
 
 def _defaults(options: dict[str, dict[str, Any]]) -> str:
-    return " ".join(f"{name}={as_typed(field['default'])}" for name, field in options.items())
+    return " ".join(as_assignments({name: field["default"] for name, field in options.items()}))
 
 
 def _options(options: dict[str, dict[str, Any]], width: int) -> list[str]:

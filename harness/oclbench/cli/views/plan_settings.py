@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from oclbench.cli.views.layout import heading, wrapped
 from oclbench.specs.typed import as_assignments, as_typed
+from oclbench.support.grouping import grouped
 
 if TYPE_CHECKING:
     from oclbench.planning.plan import PlannedCell
 
 Values = dict[str, str]
-Item = TypeVar("Item")
 _MOST_CELLS_WITH_SOURCES = 50  # beyond this they would push the plan off the screen
 
 
@@ -21,12 +21,12 @@ def settings_lines(entries: Sequence[PlannedCell], width: int) -> list[str]:
     """The usual values; then where a dataset, a method, or a method in some of its columns departs from them."""
     usual = _usual(map(_settings, entries))
     by_dataset = {
-        name: _usual(map(_settings, own)) for name, own in _grouped(entries, lambda each: each.setup.data.name).items()
+        name: _usual(map(_settings, own)) for name, own in grouped(entries, lambda each: each.setup.data.name).items()
     }
     lines = [*heading("Settings. A later line overrides an earlier one.", width), *_line("Usual", usual, width)]
     for name, values in by_dataset.items():
         lines += _line(name, _without(values, usual), width)
-    for label, own in _grouped(entries, lambda each: each.label).items():
+    for label, own in grouped(entries, lambda each: each.label).items():
         lines += _method(label, own, {name: usual | values for name, values in by_dataset.items()}, width)
     return [*lines, "", *_sources(entries, width)]
 
@@ -39,7 +39,7 @@ def _method(label: str, entries: Sequence[PlannedCell], said: dict[str, Values],
 
     first, *others = map(own, entries)
     shared = {key: text for key, text in first.items() if all(each.get(key) == text for each in others)}
-    rest = _grouped(entries, lambda entry: _assignments(_without(own(entry), shared)))
+    rest = grouped(entries, lambda entry: _assignments(_without(own(entry), shared)))
     lines = wrapped(_assignments(shared), width, lead=f"{label}: ", hang=4) if shared or any(rest) else []
     for text, some in rest.items():
         where = _columns(some, entries) or "some columns"
@@ -74,7 +74,7 @@ def _columns(some: Sequence[PlannedCell], among: Sequence[PlannedCell]) -> str:
     own, every = (
         {
             name: list(dict.fromkeys(str(each.setup.buffer) for each in group))
-            for name, group in _grouped(entries, lambda each: each.setup.data.name).items()
+            for name, group in grouped(entries, lambda each: each.setup.data.name).items()
         }
         for entries in (some, among)
     )
@@ -102,15 +102,8 @@ def _without(values: Values, said: Values) -> Values:
 
 
 def _assignments(values: Values) -> str:
-    return " ".join(f"{key}={text}" for key, text in values.items())
+    return " ".join(as_assignments(values))
 
 
 def _line(name: str, values: Values, width: int) -> list[str]:
     return wrapped(_assignments(values), width, lead=f"{name}: ", hang=4) if values else []
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups

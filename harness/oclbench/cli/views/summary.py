@@ -15,7 +15,7 @@ from oclbench.records.cells import CellRuns, with_seed_marks
 from oclbench.records.gains import SIGNIFICANT, Pairing, baselines
 from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import Metric, anytime_metrics, metric
-from oclbench.records.record import Record, load_records
+from oclbench.records.record import PREDICTOR_ADVICE, Record, load_records
 from oclbench.records.statistics import LEVEL, summarise
 from oclbench.specs.tables import CellAddress, Scenario, Table
 
@@ -120,8 +120,7 @@ def _gain(pairing: Pairing, of: Metric) -> str:
 
 
 def _trouble(label: str, record: Record, results: Path) -> str:
-    # Where the weights are finite, the error names the predictor, and the learning rate is not to blame.
-    advice = "" if "0/0" in str(record.error) else "Try a lower lr."
+    advice = "" if PREDICTOR_ADVICE in str(record.error) else "Try a lower lr."
     if record.status == "failed":
         advice = f"See {Workspace(results).log(record.id)}; the same command tries it again."
     run = f"{label} {record.dataset} M={record.buffer} seed {record.seed}"

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from oclbench.cli.views.layout import WIDE, fits, heading, table, wrapped
 from oclbench.cli.views.output import make_console, print_json, print_lines, print_table, results_flag, text_width
+from oclbench.records.metrics import abbreviations
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest, power_note
 from oclbench_reports.comparison import ComparedCell
@@ -20,12 +21,6 @@ _SCREEN_LINES = 60
 _MOST_CLAIMS, _MOST_CELLS, _FEWEST_SHOWN = 10, 20, 3
 _MOST_PAPERS, _MOST_COMMANDS = 6, 3
 _OUTCOMES = ["contradicted", "supported", "undecided", "too few seeds"]  # the most telling first
-_METRICS = {
-    "acc": "Acc is final accuracy",
-    "aaa": "AAA is accuracy averaged over the stream",
-    "forgetting": "F is forgetting (lower is better)",
-    "fm": "FM is forgetting (higher is better)",
-}
 _NOTHING_COMPARED = (
     "Nothing was compared. Run a paper's table, or name the folder with --results. "
     "Smoke runs, variations and your own tables are never judged against published numbers."
@@ -139,7 +134,10 @@ def _cells(cells: Sequence[ComparedCell], most: int, width: int) -> list[str]:
             lines += wrapped(f"{cell}, in table {name}", width, hang=2)
             lines += wrapped(f"{metric} {ours}, published {published}: {difference}", width, lead="  ")
     used = {comparison.published.metric for _, _, comparison in cells[:most]}
-    meanings = "; ".join(text for name, text in _METRICS.items() if name in used)
+    meanings = "; ".join(
+        f"{each.title} is {each.words}{'' if each.higher_is_better else ' (lower is better)'}"
+        for each in abbreviations(used)
+    )
     lines += _more(len(cells) - len(rows), "result") + (wrapped(f"{meanings}.", width) if meanings else [])
     return ["", *heading("Results that differ from the published number, the largest difference first", width), *lines]
 

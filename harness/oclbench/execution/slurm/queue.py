@@ -10,6 +10,7 @@ from pathlib import Path
 
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_text
+from oclbench.support.grouping import grouped
 
 JOB_NAME = "oclbench"
 REFUSAL = "bench: "  # begins the line of a job's log that says why it could not start
@@ -100,9 +101,7 @@ def _jobs_in(path: Path) -> Iterator[QueuedJob]:
 
 def job_states(jobs: Iterable[QueuedJob]) -> dict[QueuedJob, str]:
     """Of those that Slurm still holds. `sacct` is no help, since small clusters keep no accounts."""
-    by_cluster: dict[str | None, list[QueuedJob]] = {}
-    for job in set(jobs):
-        by_cluster.setdefault(job.cluster, []).append(job)
+    by_cluster = grouped(set(jobs), lambda job: job.cluster)
     return {job: state for cluster, own in by_cluster.items() for job, state in _states_on(cluster, own).items()}
 
 

@@ -10,6 +10,7 @@ from oclbench.specs.backbones import DESCRIPTION, Backbone, prepared_backbone
 from oclbench.support.errors import InputError, first_line, shortened
 from oclbench.support.files import replacing, require_writable, write_json
 from oclbench.support.reporter import Reporter
+from oclbench.support.wording import some
 
 _IN_A_HUB_FOLDER = ("model.safetensors", "pytorch_model.bin")
 
@@ -67,9 +68,8 @@ def _from_file(backbone: Backbone, source: Path) -> nn.Module:
     }
     for fault, names in faults.items():
         if names:
-            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
             raise InputError(
-                f"{path} does not fit timm's {backbone.model.partition('.')[0]}: it {fault} {names[0]}{more}. "
+                f"{path} does not fit timm's {backbone.model.partition('.')[0]}: it {fault} {some(names, 1)}. "
                 "Name the architecture that it was saved from."
             )
     model.load_state_dict({name: saved.get(name, tensor) for name, tensor in own.items()})

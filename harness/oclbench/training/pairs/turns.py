@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from oclbench.networks import Network
+from oclbench.training.device import CPU
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.randomness import (
     host_random_state,
@@ -14,8 +15,6 @@ from oclbench.training.randomness import (
     set_torch_random_state,
     torch_random_state,
 )
-
-_CPU = torch.device("cpu")
 
 
 class Turns:
@@ -45,7 +44,7 @@ class Turns:
     def _swap(self) -> None:
         # A capture forbids touching the GPU's generator. Should the add-on draw from it, the graph fails its check.
         device = self.add_on.device
-        device = _CPU if device.type == "cuda" and torch.cuda.is_current_stream_capturing() else device
+        device = CPU if device.type == "cuda" and torch.cuda.is_current_stream_capturing() else device
         present, waiting = _global_state(device), self._waiting
         set_host_random_state(waiting["host"])
         set_torch_random_state(

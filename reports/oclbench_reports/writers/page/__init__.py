@@ -8,20 +8,20 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
+from oclbench.records.metrics import abbreviations
 from oclbench.support.wording import counted, duration
 from oclbench_reports.claims import power_note
 from oclbench_reports.contents import Contents
 from oclbench_reports.figures import SavedFigure, Undrawn, explanations
 from oclbench_reports.findings import (
     GAIN_NOTE,
-    METRIC_WORDS,
     MOST_TESTS_SHOWN,
     gain_range,
     metric_words,
     outcome_counts,
     p_text,
 )
-from oclbench_reports.listings import difference_text, metric_name
+from oclbench_reports.listings import difference_text
 from oclbench_reports.outline import Family, runs_in
 from oclbench_reports.sheet import Sheet
 from oclbench_reports.trimming import trimmed
@@ -79,7 +79,7 @@ def _template() -> Template:
 
 def _abbreviations(families: Sequence[Family]) -> dict[str, str]:
     used = {name for family in families for sheet in family.sheets for name in sheet.table_runs.table.metrics}
-    return {metric_name(name): words for name, words in METRIC_WORDS.items() if name in used}
+    return {each.title: each.words for each in abbreviations(used)}
 
 
 def _why_undrawn(sheet: Sheet, undrawn: Sequence[Undrawn]) -> list[str]:

@@ -1,0 +1,12 @@
+"""Draws from a part of the buffer."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oclbench import Batch, Method
+
+
+def draw_among(method: Method, eligible: NDArray[np.bool_], count: int, *, replace: bool = False) -> Batch:
+    """From the slots that are `eligible`. Even with `replace`, it never gives more samples than there are of those."""
+    slots = np.flatnonzero(eligible)
+    return method.buffer.take(method.random.choice(slots, min(count, len(slots)), replace=replace))
