@@ -15,7 +15,7 @@ from oclbench.cli.views.summary import print_summary
 from oclbench.execution.schedule import Schedule
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
-from oclbench.records.record import Record
+from oclbench.records.record import PREDICTOR_ADVICE, Record
 from oclbench.specs.typed import as_typed
 from oclbench_reports.gather import read_results
 from oclbench_reports.next_runs import next_runs
@@ -142,7 +142,7 @@ def test_a_dry_runs_settings_read_from_the_top_down_give_each_cells_own(plan):
         assert found == {key: as_typed(value) for key, value in expected.items()}
 
 
-@pytest.mark.parametrize(("error", "advised"), [("the loss is not finite", True), ("… as -inf, not 0/0", False)])
+@pytest.mark.parametrize(("error", "advised"), [("the loss is not finite", True), (f"… {PREDICTOR_ADVICE}", False)])
 def test_a_lower_rate_is_not_advised_for_a_predictors_fault(capsys, error, advised):
     plan = make_plan(Request(tables=["demo"], methods=["er"], seeds=[0]), STORE)
     records = {run.id: Record.of(run, "diverged", error=error) for run in plan.runs}
