@@ -145,7 +145,7 @@ def options(kind: str) -> str:
 def metrics() -> str:
     named = {name.replace("task_2", "task_J"): metric(name) for name in metric_names(2) if not name.endswith("task_1")}
     rows = [
-        [f"`{name}`", ": ".join(filter(None, (of.group.replace("task 2", "task J"), of.label))), better]
+        [f"`{name}`", of.title.replace("task 2", "task J"), better]
         for name, of in named.items()
         for better in ["higher" if of.higher_is_better else "lower"]
     ]
