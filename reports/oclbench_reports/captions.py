@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from oclbench.records.cells import Staleness
+from oclbench.support import wording
 from oclbench_reports.gain_notes import gain_notes
 from oclbench_reports.gather import TableRuns
 from oclbench_reports.long_values import short_value, some
@@ -128,8 +129,7 @@ def _caveat_notes(table_runs: TableRuns) -> list[str]:
 
 
 def _seeds(seeds: list[int]) -> str:
-    more = f" and {len(seeds) - _MOST_SEEDS_NAMED} more" if seeds[_MOST_SEEDS_NAMED:] else ""
-    return f"seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds[:_MOST_SEEDS_NAMED]))}{more}"
+    return f"seed{'s' if len(seeds) > 1 else ''} {wording.some(seeds, _MOST_SEEDS_NAMED)}"
 
 
 def _seed_note(table_runs: TableRuns, values: CellValues) -> str:

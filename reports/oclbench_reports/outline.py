@@ -1,7 +1,6 @@
 """The order in which a report shows its tables, and those that it only lists because nothing has been run."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.tables import Scenario, Table, table_id, table_ids
 from oclbench.specs.typed import as_assignments
+from oclbench.support.grouping import grouped
 from oclbench_reports.gather import TableRuns
 from oclbench_reports.published import Literature
 from oclbench_reports.sheet import Sheet
@@ -57,9 +57,7 @@ class Outline:
 
 def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path, *, is_whole: bool) -> Outline:
     """A report of the whole folder also lists the known tables that nobody has asked for."""
-    by_id = defaultdict(list)
-    for sheet in sorted(filter(_has_run, sheets), key=_rank):
-        by_id[sheet.table_runs.table_id].append(sheet)
+    by_id = grouped(sorted(filter(_has_run, sheets), key=_rank), lambda sheet: sheet.table_runs.table_id)
     families = [Family(found, any(_is_own(each.table_runs, literature) for each in found)) for found in by_id.values()]
     leading = [family for family in families if family.is_own] if _is_own_project(families) else []
     following = [family for family in families if not (leading and family.is_own)]

@@ -12,7 +12,7 @@ from oclbench.specs.tables import table_id
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of, load_tuned
 from oclbench.specs.typed import from_typed
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 from oclbench.training.registry import BUILT_IN
 from oclbench.workflows.published_names import unmatched_published
 from support import STORE

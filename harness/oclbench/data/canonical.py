@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]

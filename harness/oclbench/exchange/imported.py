@@ -9,7 +9,7 @@ from oclbench.data.catalogue import dataset_name
 from oclbench.records.record import Record
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 from oclbench.support.spelling import spelling_key
 
 # How the field splits the public datasets. A log that just ends after as many tasks is taken to be whole.

@@ -9,7 +9,8 @@ from typing import Self
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
-from oclbench.support.files import digest, write_json
+from oclbench.support.files import write_json
+from oclbench.support.hashes import digest
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.tables import CellAddress, Columns, Row, Table
 from oclbench.specs.tuned import TunedSettings
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import BUILT_IN, Registry, built_in_methods
 

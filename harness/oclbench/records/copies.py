@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from oclbench.support.files import digest
 from oclbench.support.grouping import grouped
+from oclbench.support.hashes import digest
 
 if TYPE_CHECKING:
     from oclbench.records.record import Record

@@ -17,8 +17,9 @@ from oclbench.records.formats import Id, Many, read_all
 from oclbench.records.record import Record
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress, Row, Scenario, Table, former_table_id, natural_key, table_id
-from oclbench.support.files import digest, write_json
+from oclbench.support.files import write_json
 from oclbench.support.grouping import grouped
+from oclbench.support.hashes import digest
 from oclbench.support.spelling import spelling_key
 
 MANIFEST_FORMAT = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 
 InputFiles = tuple[tuple[str, str], ...]  # each path as declared, and the digest of what it holds
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from oclbench.specs.siblings import SourceImporter, Sources, read_source, with_siblings
 from oclbench.support.errors import InputError, first_line
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 
 _MODULE_PREFIX = "oclbench_plugin_"
 OFFERED = "__offered__"  # in a plug-in made from a class: its name. The other classes there only serve it

@@ -11,7 +11,7 @@ from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.metrics import MetricName, metric
 from oclbench.specs.figures import FigureKind, FigureStyles
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 from oclbench.support.spelling import choose, did_you_mean, spelt
 from oclbench.support.validation import Strict, Texts, read_toml
 

@@ -10,7 +10,8 @@ from pydantic import Field
 from oclbench.specs.runs import Setup
 from oclbench.specs.tables import Row, Scenario
 from oclbench.support.errors import InputError
-from oclbench.support.files import digest, write_text
+from oclbench.support.files import write_text
+from oclbench.support.hashes import digest
 from oclbench.support.spelling import spelling_key
 from oclbench.support.validation import Strict, read_toml
 

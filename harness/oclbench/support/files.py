@@ -1,7 +1,6 @@
-"""Atomic writes and stable hashes."""
+"""Atomic writes."""
 
 import errno
-import hashlib
 import json
 import os
 import uuid
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from oclbench.support.errors import InputError
+from oclbench.support.hashes import digest
 
 LEASE_SECONDS = 120  # of silence from another machine; its clock and its cache of the folder may both lag
 
@@ -33,12 +33,6 @@ def writing(path: Path) -> Iterator[None]:
         if error.errno and (is_full or error.filename is None):
             raise WriteError(error.errno, error.strerror, str(path)) from None
         raise
-
-
-def digest(value: Any) -> str:
-    """64 bits of the SHA-256 of a JSON value, whatever the order of its keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
 from oclbench.specs.tables import Row
 from oclbench.specs.typed import as_typed
+from oclbench.support.grouping import grouped
 from oclbench_reports.figures.style import COLUMN, Series, new_figure
 from oclbench_reports.long_values import short_value
 
@@ -29,9 +30,8 @@ class Curve:
 
 def find_sweeps(rows: Mapping[int, Row]) -> dict[str, list[list[int]]]:
     """By setting, the rows of each curve: those of one method that differ in that setting alone."""
-    alike, sweeps = defaultdict(list), defaultdict[str, list[list[int]]](list)
-    for number, row in rows.items():
-        alike[row.method, row.predictor, *sorted(row.set)].append(number)
+    alike = grouped(rows, lambda number: (rows[number].method, rows[number].predictor, *sorted(rows[number].set)))
+    sweeps = defaultdict[str, list[list[int]]](list)
     for (_, _, *keys), numbers in alike.items():
         counts = {key: len({as_typed(rows[number].set[key]) for number in numbers}) for key in keys}
         if counts and counts[swept := max(counts, key=counts.__getitem__)] > 1:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from oclbench.specs.backbones import HOW_TO_NAME, PREFIX, Backbone, prepared_backbone
 from oclbench.support.errors import InputError, require_extra
-from oclbench.support.files import digest
+from oclbench.support.hashes import digest
 from oclbench.support.spelling import did_you_mean
 
 

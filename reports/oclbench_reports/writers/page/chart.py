@@ -8,6 +8,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from oclbench.specs.tables import CellAddress, Scenario
+from oclbench.support.grouping import grouped
 from oclbench_reports.comparison import ComparedCell, Comparison
 from oclbench_reports.gather import TableRuns
 
@@ -60,9 +61,7 @@ def make_chart(compared: Sequence[ComparedCell], margin: float) -> Chart:
     metrics = [name for name in metrics if 3 * frequency[name] >= frequency[metrics[0]]]  # or it would be mostly empty
     drawn = [cell for cell in compared if cell[2].published.plain_metric in metrics]
 
-    by_source = defaultdict(list)
-    for table_runs, place, comparison in drawn:
-        by_source[table_runs.cell(place).source].append((table_runs, place, comparison))
+    by_source = grouped(drawn, lambda cell: cell[0].cell(cell[1]).source)
     # Tables share runs. Each goes under the table with most of them, so that its metrics share one line.
     sizes = Counter(table_runs.name for table_runs, _, _ in drawn)
     columns = defaultdict[tuple[str, Scenario], dict[int, list[Mark | None]]](dict)
