@@ -23,7 +23,7 @@ RESULTS = ROOT / "results"
         ("pocl-7", {}, 22),
         ("matched", {}, 12),
         ("rar-1", {}, 6),
-        pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 18, id="narrow"),
+        pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 27, id="narrow"),
         pytest.param(str(ROOT / "examples" / "controls.toml"), {}, 18, id="controls"),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
     ],
