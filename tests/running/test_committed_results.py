@@ -21,6 +21,7 @@ RESULTS = ROOT / "results"
     [
         ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
+        ("pocl-8", {}, 6),
         ("matched", {}, 12),
         ("rar-1", {}, 6),
         pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 27, id="narrow"),
