@@ -4,11 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from oclbench import Batch, Method, Need, Options, option
+from oclbench import Batch, Method, Need, option
+from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 from oclbench_methods.parts.meta_learning import adapted, augmented
 
 
-class CBAOptions(Options):
+class CBAOptions(TwoMeansOptions):
     adaptor_lr: float = option(1e-3, "the rate of the adaptor's Adam", gt=0, tune=(1e-4, 0.1))
     adaptor_every: int = option(5, "steps between updates of the adaptor", ge=1)
     adaptor_width: int = option(256, "the adaptor's hidden units", ge=1)
@@ -34,13 +35,19 @@ class CBA(Method):
         views = [augmented(self, part) for part in (batch, self.buffer.draw(self.settings.replay_batch)) if part]
         if self.task > 0 and self.step_in_task % self.options.adaptor_every == 0:
             self._train_adaptor(views)
-        loss = torch.stack([self._adapted_loss(self.logits_of(view, view.images), view.labels) for view in views]).sum()
+        loss = self._loss([self.logits_of(view, view.images) for view in views], views)
         self.descend(loss)  # the network's optimiser alone: the adaptor stays as it is
         self.buffer.add(batch)
         return loss
 
-    def _adapted_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(logits + self.adaptor(logits.detach().softmax(1)), labels)
+    def _loss(self, logits: list[Tensor], views: list[Batch]) -> Tensor:
+        """Through the adaptor, on the stream batch and on any replay batch."""
+        weights = batch_weights(self.options, len(views[0]), sum(map(len, views[1:])))
+        losses = [
+            weight * F.cross_entropy(each + self.adaptor(each.detach().softmax(1)), view.labels)
+            for each, view, weight in zip(logits, views, weights, strict=False)
+        ]
+        return torch.stack(losses).sum()
 
     def _train_adaptor(self, views: list[Batch]) -> None:
         """Moves the adaptor so that a step of the head, taken with it, does well on a fresh draw without it."""
@@ -48,8 +55,8 @@ class CBA(Method):
         with torch.no_grad(), self.network.frozen_statistics():
             *features, fresh_features = (self.network.features(view.images) for view in (*views, fresh))
         head = self.network.head
-        inner = [self._adapted_loss(head(each), view.labels) for each, view in zip(features, views, strict=True)]
-        stepped = adapted(dict(head.named_parameters()), torch.stack(inner).sum(), self.settings.lr)
+        inner = self._loss([head(each) for each in features], views)
+        stepped = adapted(dict(head.named_parameters()), inner, self.settings.lr)
         outer = F.cross_entropy(F.linear(fresh_features, stepped["weight"], stepped["bias"]), fresh.labels)
         self.adaptor_optimiser.zero_grad()
         outer.backward(inputs=list(self.adaptor.parameters()))

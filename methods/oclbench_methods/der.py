@@ -3,10 +3,11 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from oclbench import Batch, Method, Options, option
+from oclbench import Batch, Method, option
+from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
-class DEROptions(Options):
+class DEROptions(TwoMeansOptions):
     alpha: float = option(0.3, "α, the weight of matching stored logits", ge=0, tune=(0.03, 3))
 
 
@@ -20,11 +21,16 @@ class DER(Method):
         logits = self.logits(batch)
         loss = F.cross_entropy(logits, batch.labels)
         if self.buffer:
-            loss = loss + self.replay_loss()
+            replayed = min(self.settings.replay_batch, self.buffer.capacity)
+            stream_weight, replay_weight = batch_weights(self.options, len(batch), replayed)
+            loss = stream_weight * loss + replay_weight * self.replay_loss()
         self.descend(loss)
-        self.buffer.add(batch, logits=logits)
+        self.buffer.add(batch, logits=self.logits_to_store(logits))
         return loss
 
     def replay_loss(self) -> Tensor:
         replay = self.buffer.draw(self.settings.replay_batch)
         return self.options.alpha * F.mse_loss(self.logits(replay), replay.extras["logits"])
+
+    def logits_to_store(self, logits: Tensor) -> Tensor:
+        return logits

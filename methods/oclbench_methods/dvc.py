@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from oclbench import Batch, Method, Network, Options, option
+from oclbench import Batch, Method, Network, option
+from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
-class DVCOptions(Options):
+class DVCOptions(TwoMeansOptions):
     consistency_weight: float = option(
         2.0, "λ, the weight of the views' distance from their joint prediction", ge=0, tune=(0.4, 10)
     )
@@ -41,11 +42,14 @@ class DVC(Method):
             if not takes_all:
                 chosen = self._disturbance(views, labels).topk(self.settings.replay_batch).indices
                 views, labels = views[:, chosen], labels[chosen]
+            stream_weight, replay_weight = batch_weights(self.options, len(batch), len(labels))
+            for group in self.optimiser.param_groups:
+                torch._foreach_mul_([each.grad for each in group["params"] if each.grad is not None], stream_weight)
             # Scoring is then skipped. Its pass would have seen this very batch, at these very weights.
             with _counted_twice(self.network) if takes_all and self.options.scoring_statistics else nullcontext():
-                replay_loss = self._loss(views, labels)
+                replay_loss = replay_weight * self._loss(views, labels)
             replay_loss.backward()
-            loss = loss + replay_loss
+            loss = stream_weight * loss + replay_loss
         self.optimiser.step()
         self.buffer.add(batch)
         return loss

@@ -29,10 +29,7 @@ class GDumb(Method):
 
     @classmethod
     def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        """The authors' training, since a protocol's is meant for a single pass."""
-        optimiser = {"optimiser": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 1e-6}
-        views = {} if protocol == "demo" else {"augmentation": "crop-flip"}
-        return {"buffer_policy": "greedy-balanced", "replay_batch": 16} | optimiser | views
+        return {"buffer_policy": "greedy-balanced"}
 
     def setup(self) -> None:
         self.fitted = deepcopy(self.network)  # which keeps the initial weights

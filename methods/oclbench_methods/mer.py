@@ -9,7 +9,7 @@ from oclbench_methods.parts.gradients import FlatGradients
 
 
 class MEROptions(Options):
-    beta: float = option(1.0, "β, the share of each list's progress that is kept", gt=0, le=1)
+    beta: float = option(1.0, "β, the share of each list's progress that is kept", gt=0, le=1, tune=(0.01, 1))
     gamma: float = option(1.0, "γ, the share of all lists' progress that is kept", gt=0, le=1, tune=(0.3, 1))
     lists: int = option(1, "lists for each stream sample, each a draw followed by the sample", ge=1)
 

@@ -7,13 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oclbench import Batch, Method, Need, Options, option
+from oclbench import Batch, Method, Need, option
 from oclbench_methods import logits_at
 from oclbench_methods.parts.drawing import draw_among
+from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
-class MIROptions(Options):
-    candidates_per_sample: int = option(5, "samples that are scored for each one that is replayed", ge=1, le=1000)
+class MIROptions(TwoMeansOptions):
+    candidates_per_sample: int = option(5, "samples that are scored for each one that is retrieved", ge=1, le=1000)
+    retrieved: int = option(
+        0,
+        "replayed samples that are chosen by interference, the rest at random; 0 for all",
+        neutral=True,
+        ge=0,
+    )
     pool: Literal["past-tasks", "buffer"] = option(
         "past-tasks", "where candidates come from: the authors' choice, or the whole buffer as in Mai et al.'s code"
     )
@@ -45,18 +52,22 @@ class MIR(Method):
         self.optimiser.zero_grad()
         loss = self.cross_entropy(batch)
         loss.backward()
-        if replay := self._most_interfered(self._gradients()):
-            replay_loss = self.cross_entropy(replay)
+        if replay := self._replay_batch(self._gradients()):
+            stream_weight, replay_weight = batch_weights(self.options, len(batch), len(replay))
+            torch._foreach_mul_(list(self._gradients().values()), stream_weight)
+            replay_loss = replay_weight * self.cross_entropy(replay)
             replay_loss.backward()
-            loss = loss + replay_loss
+            loss = stream_weight * loss + replay_loss
         self.optimiser.step()
         return loss
 
     def _rar_step(self, batch: Batch) -> Tensor:
-        replay = self._most_interfered(self.last_gradients)
+        replay = self._replay_batch(self.last_gradients)
         joined = replay + batch
         losses = F.cross_entropy(self.logits(joined), joined.labels, reduction="none")
-        loss = losses[len(replay) :].mean() + (losses[: len(replay)].mean() if replay else 0)
+        stream_weight, replay_weight = batch_weights(self.options, len(batch), len(replay))
+        replay_loss = replay_weight * losses[: len(replay)].mean() if replay else 0
+        loss = stream_weight * losses[len(replay) :].mean() + replay_loss
         self.descend(loss)
         for name, gradient in self._gradients().items():
             self.last_gradients[name].copy_(gradient)
@@ -65,14 +76,15 @@ class MIR(Method):
     def _gradients(self) -> dict[str, Tensor]:
         return {name: weight.grad for name, weight in self.network.trainable().items() if weight.grad is not None}
 
-    def _most_interfered(self, gradients: dict[str, Tensor]) -> Batch:
-        if not (candidates := self._candidates()):
-            return candidates
-        rises = self._interference(candidates, gradients)
-        return candidates.select(rises.topk(min(self.settings.replay_batch, len(candidates))).indices)
+    def _replay_batch(self, gradients: dict[str, Tensor]) -> Batch:
+        size = self.settings.replay_batch
+        count = min(self.options.retrieved or size, size)
+        if retrieved := self._candidates(self.options.candidates_per_sample * count):
+            rises = self._interference(retrieved, gradients)
+            retrieved = retrieved.select(rises.topk(min(count, len(retrieved))).indices)
+        return retrieved + self.buffer.draw(size - count) if count < size else retrieved
 
-    def _candidates(self) -> Batch:
-        count = self.options.candidates_per_sample * self.settings.replay_batch
+    def _candidates(self, count: int) -> Batch:
         if self.options.pool == "buffer":
             return self.buffer.draw(count)
         return draw_among(self, self.buffer.tasks < self.task, count)

@@ -1,6 +1,6 @@
 """MOSE: each stage of the network is an expert with losses of its own, and the deepest learns from the others."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -34,13 +34,6 @@ class MOSE(Method):
     paper = "Yan et al., CVPR 2024"
     needs = frozenset({Need.TASKS})
     options: MOSEOptions
-
-    @classmethod
-    def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        if protocol in ("fairocl", "pocl"):  # MOSE: main.py, models/Resnet18_SD.py
-            return {"optimiser": "adam", "lr": 1e-3, "weight_decay": 1e-4, "pooling": "global"}
-        demo = {"optimiser": "adam", "lr": 0.01, "views": "protocol", "projection_size": 16}
-        return demo if protocol == "demo" else {}
 
     @classmethod
     def objection(cls, settings: Settings, buffer: int) -> str | None:

@@ -1,7 +1,6 @@
 """OCM: contrasts rotated versions of each class, and ties replayed images to the network of the last task's end."""
 
 from copy import deepcopy
-from typing import Any
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,17 +19,6 @@ class OCM(RotationContrast):
     title = "OCM"
     paper = "Guo et al., ICML 2022"
     options: OCMOptions
-
-    @classmethod
-    def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        adam = {"optimiser": "adam", "lr": 1e-3, "weight_decay": 1e-4}  # OCM: test_cifar100.py
-        by_protocol: dict[str, dict[str, Any]] = {
-            "fairocl": adam | {"views": "protocol", "replay_per_class": 0, "similarity_scale": 0.5},  # mkd_ocl's port
-            "pocl": adam,
-            "demo": {"optimiser": "adam", "lr": 0.01, "views": "protocol", "versions": 2, "projection_size": 16},
-        }
-        by_dataset = {"similarity_scale": 0.5} if dataset == "cifar10" else {}  # OCM: test_cifar10.py
-        return by_dataset | by_protocol.get(protocol, {})
 
     def setup(self) -> None:
         super().setup()

@@ -37,14 +37,6 @@ class OnPro(RotationContrast):
     needs = frozenset({Need.TASKS, Need.READ_BACK})  # the prototypes decide which samples the host draws
     options: OnProOptions
 
-    @classmethod
-    def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        own = {"optimiser": "adam", "lr": 5e-4, "weight_decay": 1e-4, "pooling": "global"}  # OnPro: multi_runs.py
-        demo = {"optimiser": "adam", "lr": 0.01, "views": "protocol", "versions": 2, "projection_size": 16}
-        by_protocol: dict[str, dict[str, Any]] = {"fairocl": own, "pocl": own, "demo": demo}
-        of_cifar10 = {"similarity_scale": 0.5, "random_mixes": 0.75, "mix_chance": 0.6}  # OnPro: README.md, train.py
-        return (of_cifar10 if dataset == "cifar10" else {}) | by_protocol.get(protocol, {})
-
     def setup(self) -> None:
         super().setup()
         # Those of the last replay batch. A class that it lacked has zeros.

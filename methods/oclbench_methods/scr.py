@@ -1,7 +1,5 @@
 """SCR: a supervised contrastive loss on replayed and new images, and prediction by the nearest class mean."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -15,12 +13,6 @@ class SCR(Method):
     title = "SCR"
     paper = "Mai et al., CVPR workshops 2021"
     options: ContrastiveOptions
-
-    @classmethod
-    def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        if protocol in ("fairocl", "pocl"):  # online-continual-learning: its optimiser and views
-            return {"optimiser": "sgd", "lr": 0.1, "augmentation": "full"}
-        return {"projection_size": 16} if protocol == "demo" else {}
 
     def setup(self) -> None:
         if not any(parameter.requires_grad for parameter in self.network.body.parameters()):

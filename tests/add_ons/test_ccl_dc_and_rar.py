@@ -35,18 +35,18 @@ def assert_equal_networks(ours, expected):
     torch.testing.assert_close(flat(ours.state_dict().values()), flat(expected.state_dict().values()))
 
 
-def divergence(teacher, student):
-    taught, own = (teacher.detach() / 4).softmax(1), (student / 4).softmax(1)
-    return 16 * (taught * (taught / own).log()).sum(1).mean()
+def divergence(teacher, student, temperature):
+    taught, own = (teacher.detach() / temperature).softmax(1), (student / temperature).softmax(1)
+    return temperature**2 * (taught * (taught / own).log()).sum(1).mean()
 
 
-def chain_losses(networks, batch, among=None):
+def chain_losses(networks, batch, among=None, temperature=4):
     views = [batch.images, batch.images.flip(2), harder(batch.images.flip(2)), harder(harder(batch.images.flip(2)))]
     first, second = ({at: network(views[at]) for at in (3, 0, 1, 2)} for network in networks)
     return torch.stack(
         [
             0.3 * sum(cross_entropy(own[at], batch.labels, among) for at in range(4))
-            + 2 * (divergence(other[3], own[3]) + sum(divergence(other[at + 1], own[at]) for at in range(3)))
+            + 2 * sum(divergence(other[min(at + 1, 3)], own[at], temperature) for at in range(4))
             for own, other in ((first, second), (second, first))
         ]
     )
@@ -75,6 +75,34 @@ def test_ccl_dc(host, float64):
         assert_equal_networks(*pair)
     with predicting(learner.method) as predict:
         torch.testing.assert_close(predict(batch.images), sum(each.eval()(batch.images) for each in stepped) / 2)
+
+
+def test_ccl_dcs_derpp_distils_at_three_and_stores_the_peers_mean_logits(float64):
+    own = {"ccl-dc.ce_weight": 0.3, "ccl-dc.kd_weight": 2, "ccl-dc.variant": "der++", "mean_over": "batches"}
+    learner = advanced("der+++ccl-dc", task=1, steps=2, replay_batch=12, alpha=0, beta=1, **own)
+    add_on = learner.method.add_ons["ccl-dc"]
+    add_on.crop, add_on.rand_augment, add_on.peer.augment = lambda images: images.flip(2), harder, view
+    ours = learner.method.network, add_on.peer.network
+    networks = deepcopy(ours)
+    batch, (_, second) = next_step(learner)
+
+    losses = torch.stack([loss_on(each, batch) + loss_on(each, second) for each in networks])
+    losses = losses + chain_losses(networks, second + batch, temperature=3)
+    for network, before, loss in zip(ours, networks, losses, strict=True):
+        torch.testing.assert_close(flat(network.parameters()), flat(before.parameters()) - LR * gradient(loss, before))
+    stored = next(learner.method.buffer.batches()).extras["logits"][-len(batch) :]
+    torch.testing.assert_close(stored, sum(each(view(batch.images)) for each in networks) / 2)
+
+
+@pytest.mark.parametrize(("add_on", "passes"), [("ccl-dc", 8), ("mkd", 3)])
+def test_with_its_own_draw_an_add_on_replays_where_its_host_does_not(add_on, passes):
+    """In the first task, GSA's batch of past tasks is empty."""
+    counts = []
+    for own_draw in (False, True):
+        learner = advanced(f"gsa+{add_on}", task=0, replay_batch=12, **{f"{add_on}.own_draw": own_draw})
+        next_step(learner)
+        counts.append(learner.meter.forward)
+    assert counts[1] - counts[0] == passes * 12
 
 
 def test_rar(float64):

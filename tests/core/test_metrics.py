@@ -10,6 +10,7 @@ from oclbench.records.metrics import (
     backward_transfer,
     fm,
     forgetting,
+    forgetting_all,
     jain_past,
     learning_acc,
     metric,
@@ -18,6 +19,7 @@ from oclbench.records.metrics import (
 )
 from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
+from oclbench.specs.protocols import load_protocol
 from oclbench.support.errors import InputError
 
 # Task 1 peaks at once and falls; task 2 is at its best at the end.
@@ -69,6 +71,11 @@ def test_fairness_metrics_by_hand():
     assert worst_past(MATRIX) == 30
     assert jain_past(MATRIX) == 110**2 / (2 * (30**2 + 80**2))
     assert (jain_past([[7, 7, 7, 99]]), jain_past([[0, 0, 50, 0, 99]]), jain_past([[0, 99]])) == (1, 1 / 4, None)
+
+
+def test_the_forgetting_of_mose_and_rar_counts_every_task_and_the_final_accuracy():
+    assert forgetting_all([[90], [60, 80], [30, 85, 70]]) == (60 + 0 + 0) / 3
+    assert [load_protocol(name).metrics for name in ("mose", "rar")] == [["acc", "forgetting_all"]] * 2
 
 
 def test_transfer_metrics_by_hand():

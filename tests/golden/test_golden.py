@@ -46,6 +46,8 @@ VARIANTS = [
     ("fairocl", "fairocl", {"kd": False}),
     ("pocl", "pocl", {"hd": False}),
     ("pocl", "pocl", {"network": "conv3"}),
+    ("gsa", "ccl-dc", {}),
+    ("er-ace", "mkd", {"unseen_among": 4}),
     ("mega", "pocl", {"variant": "i"}),
     ("dvc", "fairocl", {"replay_batch": 64}),
     ("dvc", "fairocl", {"network": "conv3"}),
@@ -165,7 +167,21 @@ def test_a_methods_losses_are_those_of_its_id(name):
 @pytest.mark.parametrize("name", ["dvc under fairocl", "dvc under fairocl replay_batch=64"])
 def test_dvcs_earlier_runs_can_still_be_had(monkeypatch, name):
     method, protocol, own = RUNS[name]
-    monkeypatch.setitem(RUNS, name, (method, protocol, own | {"scoring_statistics": False}))
+    monkeypatch.setitem(RUNS, name, (method, protocol, own | {"scoring_statistics": False, "mean_over": "batches"}))
+    test_a_methods_losses_are_those_of_its_id(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("der++ under fairocl", {"mean_over": "batches", "lr": 1e-4}),
+        ("dvc under fairocl", {"mean_over": "batches"}),
+        ("cba under fairocl", {"mean_over": "batches"}),
+        ("mir under pocl", {"mean_over": "batches", "retrieved": 0}),
+    ],
+)
+def test_the_authors_forms_keep_their_ids_and_their_losses(monkeypatch, name, published):
+    monkeypatch.setitem(RUNS, name, (*RUNS[name][:2], published))
     test_a_methods_losses_are_those_of_its_id(name)
 
 

@@ -48,6 +48,7 @@ def test_er():
 
 @pytest.mark.parametrize(("method", "options"), [("der", {}), ("der++", {"beta": 0.7})])
 def test_der(method, options):
+    options = options | {"mean_over": "batches"}
     """Avalanche has one pass and one draw: the same update with no BatchNorm, if each draw is the whole buffer."""
     step = watched(method, network="conv3", width=8, buffer=24, alpha=0.3, **options)
 

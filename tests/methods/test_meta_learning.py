@@ -78,8 +78,8 @@ def test_la_maml_clips_inner_entries_and_outer_norms():
 def adapted_loss(network, adaptor, batches):
     logits = [network(view(batch.images)) for batch in batches]
     return sum(
-        cross_entropy(each + adaptor(each.softmax(1)).detach(), batch.labels)
-        for each, batch in zip(logits, batches, strict=True)
+        weight * cross_entropy(each + adaptor(each.softmax(1)).detach(), batch.labels)
+        for each, batch, weight in zip(logits, batches, (0.4, 1.6), strict=True)  # 6 images and 24, each alike
     )
 
 

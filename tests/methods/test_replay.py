@@ -41,12 +41,15 @@ def test_a_batch_never_replays_itself():
     assert (len(step.draws[0]), len(step.method.buffer)) == (6, 12)
 
 
-def test_derpp():
-    step = watched("der++", alpha=0.3, beta=0.7)
+# A stream batch of 6 and a replay batch of 24: with each image alike, they weigh 2 × 6/30 and 2 × 24/30.
+@pytest.mark.parametrize(("mean_over", "weights"), [("batches", (1, 1)), ("images", (0.4, 1.6))])
+def test_derpp(mean_over, weights):
+    step = watched("der++", alpha=0.3, beta=0.7, mean_over=mean_over)
     first, second = step.draws
     stream = loss_on(step.network, step.batch)
     matching = ((step.network(view(first.images)) - first.extras["logits"]) ** 2).sum() / (24 * 10)
-    step.assert_direction(step.gradient(stream + 0.3 * matching + 0.7 * loss_on(step.network, second)))
+    replay = 0.3 * matching + 0.7 * loss_on(step.network, second)
+    step.assert_direction(step.gradient(weights[0] * stream + weights[1] * replay))
     step.assert_same_statistics()
     assert not torch.equal(first.images, second.images)
 
@@ -62,13 +65,20 @@ def test_der():
     (replay,) = step.draws
     stream = loss_on(step.network, step.batch)
     matching = ((step.network(view(replay.images)) - replay.extras["logits"]) ** 2).sum() / (24 * 10)
-    step.assert_direction(step.gradient(stream + 0.3 * matching))
+    step.assert_direction(step.gradient(0.4 * stream + 1.6 * 0.3 * matching))
     step.assert_same_statistics()
 
 
 def test_derpp_with_beta_zero_is_der():
     derpp, der = advanced("der++", alpha=0.4, beta=0).method, advanced("der", alpha=0.4).method
     assert torch.equal(flat(derpp.network.state_dict().values()), flat(der.network.state_dict().values()))
+
+
+@pytest.mark.parametrize("method", ["der", "der++", "cba", "dvc", "mir"])
+def test_with_batches_of_one_size_the_default_is_the_authors_form(method):
+    authors = {"mean_over": "batches"} | ({"retrieved": 0} if method == "mir" else {})
+    ours, theirs = (advanced(method, replay_batch=6, **form).method.network for form in ({}, authors))
+    assert torch.equal(flat(ours.state_dict().values()), flat(theirs.state_dict().values()))
 
 
 def test_joint_is_sgd_on_all_classes_at_once():
@@ -93,6 +103,13 @@ def test_er_ace_leaves_out_an_absent_class_of_the_current_task_and_does_not_repl
     step.assert_direction(step.gradient(loss))
     first = watched("er-ace", task=0)
     first.assert_direction(first.gradient(loss_on(first.network, first.batch)))
+
+
+@pytest.mark.parametrize(("unseen_among", "unseen"), [(0, range(2, 10)), (5, range(2, 5))])
+def test_mkd_ocls_er_ace_masks_and_replays_in_the_first_task(unseen_among, unseen):
+    step = watched("er-ace", task=0, batch_size=1, steps=9, plain_first_task=False, unseen_among=unseen_among)
+    stream = loss_on(step.network, step.batch, among=[step.batch.labels.item(), *unseen])
+    step.assert_direction(step.gradient(stream + loss_on(step.network, *step.draws)))
 
 
 def test_cls_er():
@@ -159,6 +176,19 @@ def test_gsa(steps):
     assert step.method.raising.tolist() == pytest.approx(raising)
 
 
+def test_ccl_dcs_gsa_trains_on_a_crop_and_its_mirror_image():
+    learner = advanced("gsa", task=2, steps=4, buffer=200, replay_batch=64, views="mirrored")
+    learner.method.crop = lambda images: images.roll(1, 2)  # the digits are grey already
+    step = watch(learner)
+
+    def loss(batch, among):
+        crops = batch.images.roll(1, 2)
+        return cross_entropy(step.network(torch.cat([crops, crops.flip(3)])), batch.labels.repeat(2), among)
+
+    new = step.batch + step.draws[0]
+    step.assert_direction(step.gradient(loss(new, [4, 5]) + 2 * loss(step.draws[1] + new[:21], list(range(6)))), 1e-4)
+
+
 @pytest.mark.parametrize("replay_batch", [8, 64])
 def test_dvc(replay_batch):
     step = watched("dvc", replay_batch=replay_batch, candidates=20, consistency_weight=4)
@@ -184,7 +214,8 @@ def test_dvc(replay_batch):
     stream = dual_view_loss(step.batch)
     change = -LR * step.gradient(stream)
     scores = size(moved(step.network, change)) - size(moved(step.network, 0 * change))
-    loss = stream + dual_view_loss(candidates[scores.argsort(descending=True)[:replay_batch].numpy()])
+    replay = candidates[scores.argsort(descending=True)[:replay_batch].numpy()]
+    loss = 2 * (6 * stream + len(replay) * dual_view_loss(replay)) / (6 + len(replay))
     step.assert_direction(step.gradient(loss))
     step.assert_same_statistics()
     expected = flat(step.before.combiner.parameters()) - LR * gradient(loss, step.before.combiner)

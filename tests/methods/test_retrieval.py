@@ -33,6 +33,19 @@ def test_mir_replays_the_candidates_whose_loss_would_rise_most(pool):
     assert (candidates.tasks.max() == 3) == (pool == "buffer")
 
 
+def test_mir_fills_a_large_replay_batch_at_random_and_weighs_each_image_alike():
+    step = watched("mir", replay_batch=24)
+    candidates, uniform = step.draws
+    stream = step.gradient(loss_on(step.network, step.batch))
+    after, before = (
+        F.cross_entropy(network(candidates.images), candidates.labels, reduction="none")
+        for network in (moved(step.network, -LR * stream), step.network)
+    )
+    replay = candidates[np.argsort((before - after).detach().numpy())[:10]] + uniform
+    step.assert_direction(0.4 * stream + 1.6 * step.gradient(loss_on(step.network, replay)))
+    assert (len(candidates), len(uniform), uniform.tasks.max()) == (min(50, sum(step.before.buffer.tasks < 3)), 14, 3)
+
+
 def test_rars_mir_scores_by_the_step_before_and_trains_in_one_pass():
     learner = advanced("mir", replay_batch=6, pool="buffer", variant="rar")
     previous, step = watch(learner).direction.detach(), watch(learner)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oclbench.data.catalogue import PUBLIC_DATASETS
-from oclbench.specs.protocols import load_protocol
+from oclbench.specs.protocols import Block, load_protocol, method_blocks
 from oclbench.specs.settings import Settings
 from oclbench.support.spelling import spelt
 from oclbench.training.interface.method import Method
@@ -26,28 +26,35 @@ def inherited(protocol: str, method: type[Method], dataset: str, buffer: int, ne
     """A pair has its host's values, and a subclass those of the built-in method that it comes from."""
     (host, add_ons), label = split_pair(method), Path(protocol).stem
     layers = [Layer("the dataset", {"tasks": PUBLIC_DATASETS[dataset].tasks})] if dataset in PUBLIC_DATASETS else []
-    lineage, fields = _lineage(host), method.options_class().model_fields
-    names = [*(each.name for each in lineage), method.name]
-    blocks = load_protocol(protocol).blocks_for(names, dataset, buffer, network)
-    for number, block in blocks.items():
-        values: dict[str, Any] = {}
-        for ancestor in (each for each in lineage[:-1] if block.reaches(each.name)):
-            values |= {
-                key: value for key, value in block.values_for(ancestor.name).items() if _keeps(host, ancestor, key)
-            }
-        for name in filter(block.reaches, (host.name, method.name)):
-            values |= {spelt(key, fields) or key: value for key, value in block.values_for(name).items()}
-        for add_on in add_ons:
-            own = {f"{add_on.name}.{key}": value for key, value in block.values_of(add_on.name).items()}
-            values |= {
-                key: value for key, value in own.items() if key in fields or add_on.name not in built_in_methods()
-            }
+    names, by_name = [*(each.name for each in _lineage(host)), method.name], set[str]()
+    for number, block in load_protocol(protocol).blocks_for(names, dataset, buffer, network).items():
+        values = _values_of(block, method)
         layers.append(Layer(f"{label} protocol, block {number} ({block.source.removesuffix('.')})", values))
+        by_name.update(values if block.methods else (key for name in names for key in block.values_of(name)))
+    so_far = flattened(layers) | ({"network": network} if network else {})
+    for block in (each for each in method_blocks() if each.suits(dataset, so_far)):
+        # An optimiser and its rate belong together, so a protocol that names one of a block's keys replaces it whole.
+        if (values := _values_of(block, method)) and by_name.isdisjoint(values):
+            layers.append(Layer(f"the method's own ({block.source.removesuffix('.')})", values))
     layers.append(Layer(f"{host.title}'s defaults_for", host.defaults_for(label, dataset, buffer)))
     for add_on in add_ons:
         own = {f"{add_on.name}.{key}": value for key, value in add_on.defaults_for(label, dataset, buffer).items()}
         layers.append(Layer(f"{add_on.title}'s defaults_for", own))
     return layers
+
+
+def _values_of(block: Block, method: type[Method]) -> dict[str, Any]:
+    """Those that reach the method: through its ancestors, under its own name, or through its add-ons."""
+    (host, add_ons), fields = split_pair(method), method.options_class().model_fields
+    values: dict[str, Any] = {}
+    for ancestor in (each for each in _lineage(host)[:-1] if block.reaches(each.name)):
+        values |= {key: value for key, value in block.values_for(ancestor.name).items() if _keeps(host, ancestor, key)}
+    for name in filter(block.reaches, (host.name, method.name)):
+        values |= {spelt(key, fields) or key: value for key, value in block.values_for(name).items()}
+    for add_on in add_ons:
+        own = {f"{add_on.name}.{key}": value for key, value in block.values_of(add_on.name).items()}
+        values |= {key: value for key, value in own.items() if key in fields or add_on.name not in built_in_methods()}
+    return values
 
 
 def _lineage(method: type[Method]) -> list[type[Method]]:

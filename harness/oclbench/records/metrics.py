@@ -38,6 +38,11 @@ def fm(matrix: AccuracyMatrix) -> float | None:
     return fmean(final_less_best(matrix)) if _has_every_row(matrix) else None
 
 
+def forgetting_all(matrix: AccuracyMatrix) -> float | None:
+    """The forgetting of MOSE's code and of RAR's, which is minus FM. Never negative."""
+    return None if (negated := fm(matrix)) is None else abs(negated)
+
+
 def learning_acc(matrix: AccuracyMatrix) -> float | None:
     """Learning accuracy: each task's accuracy just after it was learnt, averaged."""
     return fmean(row[-1] for row in matrix) if _has_every_row(matrix) else None
@@ -161,6 +166,7 @@ _METRICS = {
     "aaa": Metric("AAA", True, lambda record: aaa(record.accuracy), words="anytime accuracy"),
     "forgetting": Metric("F", False, lambda record: forgetting(record.accuracy), words="forgetting"),
     "fm": Metric("FM", True, lambda record: fm(record.accuracy), words="negated forgetting"),
+    "forgetting_all": Metric("F (all tasks)", False, lambda record: forgetting_all(record.accuracy)),
     "anytime_acc": Metric("Anytime", True, anytime_acc),
     "worst_case_acc": Metric("Worst case", True, worst_case_acc),
     "train_seconds": _cost("Time (s)", "train_seconds", 1),

@@ -1,6 +1,6 @@
 """Protocols: what a paper fixes, as blocks of settings that each name their source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -77,6 +77,27 @@ class Protocol(Strict):
         return found
 
 
+class MethodBlock(Block):
+    """A method's own settings, for a protocol that gives it none of them by name."""
+
+    optimisers: Texts | None = None  # if given, only where the protocol has one of these
+
+    def suits(self, dataset: str, values: Mapping[str, Any]) -> bool:
+        """`values` are the run's settings so far."""
+        network, optimiser = (values.get(key, Settings.model_fields[key].default) for key in ("network", "optimiser"))
+        conditions = (dataset, self.datasets), (network, self.networks), (optimiser, self.optimisers)
+        return all(_is_among(*each) for each in conditions)
+
+
+class _MethodBlocks(Strict):
+    blocks: list[MethodBlock]
+
+
+@cache
+def method_blocks() -> list[MethodBlock]:
+    return read_toml(_MethodBlocks, _FOLDER / "_methods.toml").blocks
+
+
 def _is_among(value: object, allowed: Sequence[object] | None) -> bool:
     return allowed is None or _key(value) in map(_key, allowed)
 
@@ -86,7 +107,7 @@ def _key(value: object) -> str:
 
 
 def protocol_ids() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+    return sorted(path.stem for path in _FOLDER.glob("[!_]*.toml"))
 
 
 def is_built_in(name: str) -> bool:

@@ -1,6 +1,6 @@
 """CCL-DC: two peers learn side by side. On a chain of ever harder views, each one's harder view teaches the other."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -8,11 +8,12 @@ from torch.nn import functional as F
 
 from oclbench import AddOn, Batch, Method, Options, Predictor, Settings, SetupError, Update, option
 from oclbench_methods import masked_logits
+from oclbench_methods.der import DER
 from oclbench_methods.er_ace import ERACE
 from oclbench_methods.mer import MER
 from oclbench_methods.parts.rand_augment import STRONGEST, RandAugment
 
-_TEMPERATURE = 4.0
+_TEMPERATURES = {"base": 4.0, "der++": 3.0}
 _PASS_ORDER = (3, 0, 1, 2)  # the authors', which BatchNorm's running statistics remember
 _TEACHING_VIEWS = [1, 2, 3, 3]  # for each view of the chain
 _UNEVEN = "updates several times in a step, so its peers cannot keep level. Name the other methods with --method."
@@ -25,6 +26,12 @@ class CCLDCOptions(Options):
     operations: int = option(3, "RandAugment's operations in each of the chain's last two links", ge=0, le=14)
     magnitude: int = option(15, "their strength, out of 30", ge=0, le=STRONGEST, tune=(5, 25))
     shared_operations: bool = option(False, "one draw of operations for the whole batch, as in the authors' code")
+    own_draw: bool = option(False, "make the chain of a new replay batch, not of the host's last", neutral=True)
+    variant: Literal["base", "der++"] = option(
+        "base",
+        "`der++` distils at a temperature of 3, not 4, and DER stores the peers' mean logits",
+        neutral=True,
+    )
 
 
 class CCLDC(AddOn):
@@ -49,6 +56,16 @@ class CCLDC(AddOn):
         self.crop = self.new_augmentation("mild")
         self.rand_augment = RandAugment(self, options.operations, options.magnitude, shared=options.shared_operations)
         self.owed_to_host: Tensor | None = None
+        if options.variant == "der++" and isinstance(self.host, DER):
+            self.peers_logits: list[Tensor] = []  # within a step
+            self.peer.logits_to_store, self.host.logits_to_store = self._noted, self._mean_with_peer  # type: ignore[attr-defined, method-assign]
+
+    def _noted(self, logits: Tensor) -> Tensor:
+        self.peers_logits.append(logits.detach())
+        return logits
+
+    def _mean_with_peer(self, logits: Tensor) -> Tensor:
+        return (logits + self.peers_logits.pop()) / 2
 
     def loss(self, update: Update) -> Tensor | None:
         """The peer is updated first. Both losses are made then, from weights that neither has yet changed."""
@@ -69,17 +86,18 @@ class CCLDC(AddOn):
         return lambda images: (host_predictor(images) + peer_predictor(images)) / 2
 
     def _losses(self, update: Update) -> tuple[Tensor, Tensor]:
+        drawn = self.buffer.draw(self.settings.replay_batch) if self.options.own_draw else update.replay
         if not isinstance(self.host, ERACE):
-            return self._chain(update.replay + update.batch)
+            return self._chain(drawn + update.batch)
         stream = self._chain(update.batch, self.host.unseen.index_fill(0, update.batch.labels, True))
-        if not update.replay:
+        if not drawn:
             return stream
-        replay = self._chain(update.replay)
+        replay = self._chain(drawn)
         return stream[0] + replay[0], stream[1] + replay[1]
 
     def _chain(self, batch: Batch, allowed: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The host's loss and the peer's. Cross-entropy spans the `allowed` classes."""
-        views = [batch.images, self.crop(batch.images)]
+        views, temperature = [batch.images, self.crop(batch.images)], _TEMPERATURES[self.options.variant]
         for _ in range(2):
             views.append(self.rand_augment(views[-1]))
 
@@ -91,8 +109,8 @@ class CCLDC(AddOn):
             logits, teaching = torch.cat(own), torch.cat([others[at] for at in _TEACHING_VIEWS]).detach()
             judged = logits if allowed is None else masked_logits(logits, allowed)
             plain = F.cross_entropy(judged, batch.labels.repeat(len(views)), reduction="sum")
-            student, teacher = (F.log_softmax(each / _TEMPERATURE, dim=1) for each in (logits, teaching))
-            distillation = _TEMPERATURE**2 * F.kl_div(student, teacher, reduction="sum", log_target=True)
+            student, teacher = (F.log_softmax(each / temperature, dim=1) for each in (logits, teaching))
+            distillation = temperature**2 * F.kl_div(student, teacher, reduction="sum", log_target=True)
             return (self.options.ce_weight * plain + self.options.kd_weight * distillation) / len(batch)
 
         of_host, of_peer = passes(self.host), passes(self.peer)

@@ -15,6 +15,7 @@ class MKDOptions(DistillationOptions):
     views: Literal["host", "full"] = option(
         "host", "the kind of its augmented view; ER's own serves if it is of that kind"
     )
+    own_draw: bool = option(False, "distil on a new replay batch, not on the host's last", neutral=True)
 
 
 class MKD(AddOn):
@@ -38,11 +39,12 @@ class MKD(AddOn):
     def loss(self, update: Update) -> Tensor | None:
         if not self.options.weight:
             return None
-        has_hosts_views = self.options.views in ("host", self.settings.augmentation)
+        has_hosts_views = self.options.views in ("host", self.settings.augmentation) and not self.options.own_draw
         if isinstance(self.host, ER) and has_hosts_views:  # its pass is the plain replay step that others are given
             images, view, logits, plain = update.images, update.views, update.logits, None
         else:
-            joined = update.replay + update.batch
+            drawn = self.buffer.draw(self.settings.replay_batch) if self.options.own_draw else update.replay
+            joined = drawn + update.batch
             images, view = joined.images, self.augment(joined.images)
             plain = F.cross_entropy(logits := self.logits(view), joined.labels)
         loss = self.teacher.distillation(self.logits(view, self.teacher.network), logits, self.logits(images)).mean()
