@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+LOWEST ?= build/lowest
+EXTRAS := parquet,tensorboard,timm,tune,wandb
 
-.PHONY: demo test test-slurm check lint docs oracle install
+.PHONY: demo test test-slurm test-lowest check lint docs oracle install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --table demo --results build/demo/results
@@ -14,6 +16,16 @@ test: $(INSTALLED)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -q -m slurm
+
+# The lowest version of each direct dependency that pyproject.toml allows. The tools for testing have no bounds.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[$(EXTRAS)]'
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) hypothesis pytest pytest-xdist pyyaml
+	$(LOWEST)/bin/pytest -q --numprocesses auto tests/core tests/golden tests/methods tests/data tests/extending
+	$(LOWEST)/bin/bench run --table 1 --smoke --dataset micro --seeds 2 --results $(LOWEST)/results
+	$(LOWEST)/bin/bench report --results $(LOWEST)/results --out $(LOWEST)/report
 
 check: $(INSTALLED)
 	$(BIN)/bench check all
@@ -39,5 +51,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "oclbench needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[dev,docs,parquet,tensorboard,timm,tune,wandb]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[dev,docs,$(EXTRAS)]'
 	touch $@

@@ -27,3 +27,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make check
+  lowest:
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test-lowest

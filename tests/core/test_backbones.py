@@ -18,9 +18,11 @@ from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.networks.known_images import features_of, known
 from oclbench.networks.pretrained import bodies
+from oclbench.networks.pretrained.models import described, find_backbone
 from oclbench.planning.settings import resolve
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
+from oclbench.support.files import write_json
 from oclbench.support.reporter import Reporter
 from oclbench.training.features import FeatureCache
 from oclbench.training.learner import Learner
@@ -286,3 +288,40 @@ def test_a_batch_that_a_method_keeps_has_its_features_after_resuming(model):
     torch.save(first.snapshot(), file := io.BytesIO())
     second.restore(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     assert torch.equal(features_of(second.method.kept.images), featured(setup).train.features[:3])
+
+
+def test_a_weights_file_never_runs_code(monkeypatch):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    torch.save({"state_dict": Trap()}, "weights.pt")
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.raises(InputError, match="cannot be read as weights"):
+        prepare(source=Path("weights.pt"))
+    assert not Path("ran").exists()
+
+
+def test_each_old_name_of_timms_has_the_input_of_the_model_that_it_stands_for():
+    import timm
+
+    aliases = {old: new for old, new in timm.models.get_deprecated_models().items() if not new.endswith(".sam")}
+    for old, new in aliases.items():
+        config = timm.get_pretrained_cfg(new)
+        for name in (f"timm:{old}", f"timm:{old}.mine"):
+            backbone = described(name, Path("data"), own_weights=True)
+            assert (backbone.mean, backbone.input_size) == (tuple(config.mean), config.input_size[1]), name
+    with pytest.raises(InputError, match="sam_in1k"):  # timm's alias has a tag that it has since renamed
+        described("timm:vit_base_patch16_224_sam", Path("data"), own_weights=True)
+    vit = described("timm:vit_base_patch16_224_in21k", Path("data"), own_weights=False)
+    assert (vit.model, vit.mean) == ("vit_base_patch16_224.augreg_in21k", (0.5, 0.5, 0.5))
+
+
+def test_an_alias_that_was_prepared_with_another_normalisation_is_not_trained_on():
+    name, root = "timm:vit_base_patch16_224_in21k", Path("data").absolute()
+    stored = described(name, root, own_weights=True).model_copy(update={"model": name.removeprefix("timm:")})
+    write_json(stored.folder / "backbone.json", stored.model_dump(mode="json"))
+    assert find_backbone(name, root).mean == (0.5, 0.5, 0.5)
+    write_json(stored.folder / "backbone.json", stored.model_dump(mode="json") | {"mean": [0.485, 0.456, 0.406]})
+    with pytest.raises(InputError, match="--replace"):
+        find_backbone(name, root)

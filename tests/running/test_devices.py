@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import sys
 import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,9 +15,10 @@ import torch
 from fakes import RESULTS
 from oclbench.execution import host_memory
 from oclbench.execution import job as job_module
+from oclbench.execution.gpu_estimate import memory_key
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.local import pool
-from oclbench.execution.local.gpu_memory import Footprint, Room, free_memory, measure_memory, memory_key
+from oclbench.execution.local.gpu_memory import Footprint, Room, free_memory, measure_memory
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
@@ -146,6 +148,24 @@ def test_one_bad_gpu_is_named_once_and_gets_no_run(bench, monkeypatch):
     tries = simulate(monkeypatch, lambda *_: None, free, lambda _: Footprint(GB, 0, 1))
     status, printed = bench(*RUN)
     assert (status, printed.count("fallen off"), {job.slot.gpu for job in tries}) == (0, 1, {"1"})
+
+
+def test_a_run_that_cannot_fit_is_named_before_any_training_and_so_is_a_failed_rehearsal(bench, monkeypatch):
+    def out_of_memory(_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(LocalScheduler, "estimate", lambda *_, **__: {})
+    simulate(monkeypatch, lambda *_: print("training"), lambda _: 1000, out_of_memory)
+    monkeypatch.setattr("sys.stderr", sys.stdout)
+    before = bench(*RUN)[1].partition("\ntraining")[0]
+    assert "ER on micro will run out of GPU memory" in before
+    assert "ER on micro failed a rehearsal (CUDA out of memory)" in before
+
+
+def test_workers_need_no_compiler(monkeypatch):
+    monkeypatch.delenv("TORCH_DISABLE_NATIVE_JIT", raising=False)
+    assert Slot("0", 1).environment["TORCH_DISABLE_NATIVE_JIT"] == "1"
 
 
 @pytest.mark.parametrize(

@@ -213,3 +213,15 @@ def test_lists(bench):
     assert {each["id"] for each in tables} == {*table_ids(), *ILLUSTRATIONS}
     assert "weights=normalised" in bench("list", "methods")[1]
     assert "weights = normalised: Eq. 7" in bench("list", "methods", "--all")[1]
+
+
+@pytest.mark.parametrize("datasets", [[], ["--dataset", "imagenet100", "micro"], ["--dataset=micro,imagenet100"]])
+def test_the_refusal_of_a_missing_dataset_gives_the_command_that_runs_all_the_rest(bench, datasets):
+    columns = ", ".join(f'{{ dataset = "{name}", buffers = [20] }}' for name in ("micro", "imagenet100"))
+    head = 'title = "T"\nprotocol = "demo"\nmetrics = ["acc"]\nrows = [{ method = "er" }]'
+    Path("my table.toml").write_text(f"{head}\ncolumns = [{columns}]")
+    status, printed = bench("run", "--table", "my table.toml", *datasets, "--seeds", 2, "--set", "lr=0.1", "width=4")
+    command = "bench run --table 'my table.toml' --seeds 2 --set lr=0.1 width=4 --dataset micro"
+    assert (status, printed.splitlines()[-1].strip()) == (2, command)
+    assert "Plan: 2 runs" in bench(*shlex.split(command)[1:], "--dry-run", "--executor", "slurm")[1]
+    assert "all the rest" not in bench("run", "--table", "my table.toml", "--dataset", "imagenet100")[1]

@@ -75,6 +75,26 @@ def test_jobs_can_run_inside_the_image(bench):
     ]
 
 
+def test_a_container_is_given_a_plugins_input_files(bench, monkeypatch):
+    for name in ("project/weights/a.pt", "shared/b.pt", "linked/c.pt"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(name)
+    root = Path.cwd()
+    monkeypatch.chdir("project")
+    Path("c.pt").symlink_to(root / "linked/c.pt")
+    Path("mine.py").write_text(
+        "from oclbench_methods.er import ER\n"
+        "class Mine(ER):\n    name = 'mine'\n    input_files = ('weights/a.pt', '../shared/b.pt', 'c.pt')\n"
+    )
+    folders = [str(root / name) for name in ("project/results", "project", "shared", "linked")]
+    flags = "--plugin", "mine.py", "--method", "mine", "--container", "image"
+    mounts = ",".join(f"{each}:{each}" for each in folders)
+    assert {f"--container-mounts={mounts}", f"--container-workdir={folders[1]}"} <= set(script(bench, *flags)[1])
+    assert f"--bind {','.join(folders)} --pwd {folders[1]} " in " ".join(
+        script(bench, *flags, "--runtime", "apptainer")[1]
+    )
+
+
 @pytest.mark.parametrize(
     ("flags", "has_gpu"),
     [([], True), (["--gpus", 0], False), (["--gpus", 0, "--sbatch", "gpus-per-node=1"], True)],

@@ -11,7 +11,7 @@ from oclbench.execution.job import JobConfig
 from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.execution.workspace import Workspace
-from support import STORE
+from support import STORE, spec_of
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,9 @@ def asked(site=None, **flags):
     Path("site.toml").write_text(tomli_w.dumps({"slurm": site or {}}))
     settings = slurm_settings(Path("site.toml"), flags)
     scheduler = SlurmScheduler(settings, JobConfig(STORE, Workspace(Path("results"))), "auto", 1)
-    lines = [shlex.split(line)[1] for line in scheduler.script(6).splitlines() if line.startswith("#SBATCH")]
+    lines = [
+        shlex.split(line)[1] for line in scheduler.script([spec_of()] * 6).splitlines() if line.startswith("#SBATCH")
+    ]
     return scheduler, dict(line.removeprefix("--").partition("=")[::2] for line in lines)
 
 
@@ -91,6 +93,6 @@ def test_flags_beat_the_site_file_which_beats_the_environment(monkeypatch):
 
 
 def test_a_job_that_may_not_be_requeued_does_not_try():
-    assert "scontrol requeue" in asked()[0].script(1)
+    assert "scontrol requeue" in asked()[0].script([spec_of()])
     for options in ({"requeue": False}, {"no-requeue": True}):
-        assert "scontrol requeue" not in asked(sbatch=options)[0].script(1)
+        assert "scontrol requeue" not in asked(sbatch=options)[0].script([spec_of()])

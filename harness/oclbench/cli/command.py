@@ -1,12 +1,14 @@
 """What every subcommand shares: several values after one flag, and errors as messages and exit statuses."""
 
+import shlex
 import signal
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from typer.core import TyperCommand
 
-from oclbench.support.errors import ArgumentError, InputError, Stopped
+from oclbench.support.errors import ArgumentError, InputError, MissingDataError, Stopped
 from oclbench.support.spelling import did_you_mean
 
 BAD_INPUT = 2
@@ -36,6 +38,7 @@ class Command(TyperCommand):
                 spread.append(listing)
             spread.append(word)
         ctx.meta["listing"] = flags.get(listing or "")
+        ctx.meta["words"] = args
         return super().parse_args(ctx, spread)
 
     def shell_complete(self, ctx: Any, incomplete: str) -> Any:
@@ -50,6 +53,10 @@ class Command(TyperCommand):
         except ArgumentError as error:
             flags = {each.name: each.opts[0] for each in self.params}
             return _ended(error.worded(lambda name: flags.get(name, name)), BAD_INPUT)
+        except MissingDataError as error:
+            command = f"{ctx.command_path} {shlex.join(_with_datasets(ctx.meta['words'], error.others))}"
+            rest = [f"To run all the rest:\n  {command}"] if error.others else []
+            return _ended("\n".join([*error.reasons, *rest]), BAD_INPUT)
         except InputError as error:
             return _ended(error, BAD_INPUT)
         except KeyboardInterrupt as stop:  # Typer would give 130 for any signal
@@ -68,6 +75,15 @@ def _require_flag(ctx: Any, word: str, flags: dict[str, Any], awaited: str | Non
         ctx.fail(f"{awaited} needs a value.")
     if (flag := word.partition("=")[0]) not in flags:
         ctx.fail(f"Unknown flag '{flag}'.{did_you_mean(flag, flags)}")
+
+
+def _with_datasets(words: Sequence[str], datasets: Sequence[str]) -> list[str]:
+    """A command's words, with these datasets in place of any that it names."""
+    kept, flag = [], ""
+    for word in words:
+        flag = word.partition("=")[0] if word.startswith("--") else flag
+        kept += [word] * (flag != "--dataset")
+    return [*kept, "--dataset", *datasets]
 
 
 def _ended(message: object, status: int) -> int:

@@ -1,5 +1,6 @@
 """`bench run` and `bench tune`."""
 
+import os
 import traceback
 from bdb import BdbQuit
 from typing import TYPE_CHECKING, Annotated
@@ -88,6 +89,9 @@ def run(
 
 
 def _debug(request: "RunRequest", view: "RunView") -> int:
+    from oclbench.execution.slots import kernel_environment
+
+    os.environ.update(kernel_environment())  # before the next line imports torch
     from oclbench.workflows.debug import debug
 
     try:

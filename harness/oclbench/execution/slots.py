@@ -32,7 +32,6 @@ class Slot:
         """What must be set before a worker's interpreter starts."""
         pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads))
         defaults = {
-            "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older cuBLAS is not repeatable without it
             "PYTHONHASHSEED": "0",  # or a set of names would have another order in each worker
             # glibc would otherwise hand each large activation back to the system, and fault it in again.
             "MALLOC_MMAP_THRESHOLD_": str(2**30),
@@ -40,7 +39,16 @@ class Slot:
         }
         kept = {name: os.environ.get(name, value) for name, value in defaults.items()}
         # PYTHONSAFEPATH keeps modules in the user's folder from shadowing real ones.
-        return kept | pools | {"CUDA_VISIBLE_DEVICES": self.gpu or "", "PYTHONSAFEPATH": "1"}
+        return kernel_environment() | kept | pools | {"CUDA_VISIBLE_DEVICES": self.gpu or "", "PYTHONSAFEPATH": "1"}
+
+
+def kernel_environment() -> dict[str, str]:
+    """The variables that choose a GPU's kernels. They must be set before torch is imported."""
+    defaults = {
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older cuBLAS is not repeatable without it
+        "TORCH_DISABLE_NATIVE_JIT": "1",  # or a few products go to Triton, which fails on a node with no C compiler
+    }
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
 def visible_gpus() -> list[str]:

@@ -1,7 +1,7 @@
 """The errors that reach the user, and how their text is cut down for a message."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 _LONGEST_QUOTE = 200
@@ -26,6 +26,15 @@ class ArgumentError(InputError):
         return self.worded(str)
 
 
+class MissingDataError(InputError):
+    """Some datasets cannot be had. `others` are those of the request that can."""
+
+    def __init__(self, reasons: Sequence[str], others: Sequence[str]) -> None:
+        rest = f"To run all the rest, give dataset={list(others)}." if others else ""
+        super().__init__("\n".join([*reasons, rest]).strip())
+        self.reasons, self.others = reasons, others
+
+
 class SetupError(InputError):
     """Raised in a method's `setup`: it cannot work with this network. The message names the cause and the fix."""
 
@@ -39,7 +48,7 @@ class Stopped(KeyboardInterrupt):
 
 def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
-        raise InputError(f"{purpose} needs {module}, which the extra '{extra}' brings: pip install {module}")
+        raise InputError(f"{purpose} needs {module}. In oclbench's folder: pip install -c constraints.txt '.[{extra}]'")
 
 
 def first_line(error: BaseException) -> str:

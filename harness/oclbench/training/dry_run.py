@@ -9,6 +9,7 @@ from oclbench.data.store import Dataset, Split
 from oclbench.networks.known_images import known
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.training.device import choose_kernels
+from oclbench.training.evaluation import batch_size_for, predicting
 from oclbench.training.feed import FeaturedSplit
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
@@ -29,7 +30,8 @@ class DryRun:
         settings, classes, size = setup.settings, setup.data.classes, setup.data.size if life_size else _SIZE
         per_task = 2 * settings.batch_size + min(setup.buffer, settings.replay_batch)
         labels = np.arange(min(per_task * settings.tasks + classes, setup.data.train_images)) % classes
-        pixels = np.random.default_rng(0).integers(0, 256, (len(labels), size, size, 3), np.uint8)
+        shape, random = (len(labels), size, size, 3), np.random.default_rng(0)
+        pixels = np.empty(shape, np.uint8) if device.type == "meta" else random.integers(0, 256, shape, np.uint8)
         network = {} if life_size else _TINY_NETWORK
         small = dataclasses.replace(
             setup,
@@ -61,6 +63,16 @@ class DryRun:
             learner.step(rows)
         elif learner.method.replays:
             learner.method.buffer.add(learner.feed.batch(rows))
+
+    def reach_peak(self) -> None:
+        """Does all that takes much memory: a step of the last task, that task's end, and a batch of evaluation."""
+        learner, setup = self.learner, self.learner.context.spec.setup
+        learner.step(self.skip_to(setup.settings.tasks - 1))
+        learner.end_task()
+        rows = np.arange(batch_size_for(setup.data.size)) % len(learner.feed.labels)
+        with predicting(learner.method) as predict:
+            for each in (predict, *learner.method.other_predictors().values()):
+                each(learner.feed.batch(rows).images)
 
     def end_task(self) -> float:
         """Ends the task, and returns how many times as many samples a real task's second pass would have."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from oclbench.execution.slots import make_slots, visible_gpus
+from oclbench.execution.slots import kernel_environment, make_slots, visible_gpus
 from oclbench.planning.plan import Plan, PlannedCell, make_plan
 from oclbench.records.metrics import acc
 from oclbench.records.record import Record
@@ -40,7 +40,9 @@ def debug(request: RunRequest, listener: Listener) -> Record:
     listener.say(f"{entry.label} {setup.data.name} M={setup.buffer} seed {spec.seed}{among}. It leaves no record.")
     (slot,) = make_slots(request.device, 1, request.threads, one_per_device=True)
     device = torch.device("cpu" if slot.gpu is None else f"cuda:{visible_gpus().index(slot.gpu)}")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", slot.environment["CUBLAS_WORKSPACE_CONFIG"])
+    os.environ.update(kernel_environment())
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # seeding reaches the current GPU alone
     configure(device, slot.threads)
     dataset = store.load_for(setup)
     if setup.settings.shares_features:

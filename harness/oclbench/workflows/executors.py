@@ -1,11 +1,12 @@
 """Gets a schedule done, on this machine or through Slurm."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from oclbench.execution.estimate import cheaper_twins
+from oclbench.execution.gpu_estimate import largest, too_large
 from oclbench.execution.job import JobConfig
 from oclbench.execution.local.pool import NoUsableDeviceError
 from oclbench.execution.local.scheduler import LocalScheduler
@@ -15,6 +16,7 @@ from oclbench.execution.slots import Slot, make_slots
 from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.records.record import Record
+from oclbench.specs.runs import Setup
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import counted
@@ -29,17 +31,27 @@ class Local:
     def __init__(self, scheduler: LocalScheduler, request: TrainingRequest, listener: Listener) -> None:
         self._scheduler, self._pool, self._request, self._listener = scheduler, scheduler.pool, request, listener
 
-    def check_devices(self) -> list[str]:
+    def _try_devices(self) -> list[str]:
         """A note for each GPU that is left out. If none is left, that is bad input."""
         troubles = self._pool.try_gpus()
         if not self._pool.usable:
             raise NoUsableDeviceError(self._pool.troubles)
         return [f"GPU {gpu} is left out, as it cannot run a convolution: {reason}." for gpu, reason in troubles.items()]
 
+    def check(self, setups: Sequence[Setup]) -> None:
+        """Before any training: names the GPUs that are left out, and the runs that no GPU has room for."""
+        for note in self._try_devices():
+            self._listener.say(note)
+        for warning in self._too_large(setups):
+            self._listener.warn(warning)
+
+    def _too_large(self, setups: Sequence[Setup]) -> list[str]:
+        return too_large(setups, free) if (free := self._pool.most_free) else []
+
     def preview(self, schedule: Schedule) -> tuple[Schedule, list[str]]:
         """With its times, and what is wrong with the GPUs. A login node's may well be unusable."""
         try:
-            notes = self.check_devices()
+            notes = self._try_devices() + self._too_large(schedule.setups)
         except InputError as error:
             return schedule, [str(error)]
         schedule, twins = self._placed(schedule), cheaper_twins(schedule.setups)
@@ -74,7 +86,8 @@ class Local:
         pool, workers = self._pool, self._pool.usable
         is_free_to_share = not (self._request.jobs or schedule.plan.is_timed)
         if workers[0].slot.gpu and is_free_to_share and len(schedule.missing) > len(pool.gpus):
-            pool.share(schedule.setups, graphs=self._request.graphs)
+            for warning in pool.share(schedule.setups, graphs=self._request.graphs):
+                self._listener.warn(warning)
             workers = max(map(pool.for_runs_of, schedule.setups), key=len)
         return replace(schedule, slots=[worker.slot for worker in workers])
 
@@ -88,6 +101,11 @@ def _estimates_beside_runs(schedule: Schedule) -> bool:
 class Slurm:
     def __init__(self, scheduler: SlurmScheduler, reporter: Reporter) -> None:
         self.scheduler, self._reporter = scheduler, reporter
+
+    def check(self, setups: Sequence[Setup]) -> None:
+        """Before any job: which cards they will get is not known here, so the user is told what they must hold."""
+        for note in largest(setups) if self.scheduler.device != "cpu" else []:
+            self._reporter.say(note)
 
     def submit(self, schedule: Schedule, known: Mapping[str, Record]) -> None:
         say, submitted = self._reporter.say, 0

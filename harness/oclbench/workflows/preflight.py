@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from oclbench.data.catalogue import Download
@@ -10,13 +11,13 @@ from oclbench.data.store import Store
 from oclbench.execution.estimate import life_size_key
 from oclbench.execution.job import JobConfig
 from oclbench.execution.workspace import Workspace
-from oclbench.planning.request import Request
+from oclbench.planning.request import Request, choose_cells
 from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.plugin_archive import archive_plugins
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
-from oclbench.specs.tables import load_table, table_ids
-from oclbench.support.errors import InputError, require_extra
+from oclbench.specs.tables import load_table, table_id, table_ids
+from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
@@ -66,14 +67,21 @@ class Preflight:
     def data_notes(self, setups: Sequence[Setup]) -> list[str]:
         origins, unavailable = self._locate(setups)
         backbones = backbone_notes(setups, offline=self._request.offline)
-        return [*unavailable, *(f"{name} will be prepared first." for name in origins), *backbones]
+        return [*unavailable.values(), *(f"{name} will be prepared first." for name in origins), *backbones]
+
+    def require_data(self, setups: Sequence[Setup]) -> None:
+        """Refuses if a dataset is neither prepared nor to be had."""
+        if unavailable := self._locate(setups)[1]:
+            tables = [name for name in self.cells.tables if table_id(name) not in ILLUSTRATIONS]
+            _, chosen = choose_cells(replace(self.cells, tables=tables), self.config.store)
+            asked = dict.fromkeys(place.scenario.dataset for _, place in chosen)
+            raise MissingDataError(list(unavailable.values()), [name for name in asked if name not in unavailable])
 
     def make_ready(self, setups: Sequence[Setup]) -> bool:
         """The folders, datasets and backbones. True if one was prepared: run ids depend on it, so plan again."""
         request, store = self._request, self.config.store
-        origins, unavailable = self._locate(setups)
-        if unavailable:
-            raise InputError("\n".join([*unavailable, "Or leave these out, by naming the other datasets."]))
+        self.require_data(setups)
+        origins, _ = self._locate(setups)
         require_writable(request.results, "results")
         if request.checkpoints:
             require_writable(request.checkpoints, "checkpoints")
@@ -88,15 +96,15 @@ class Preflight:
     def archive_plugins(self, setups: Iterable[Setup]) -> None:
         archive_plugins((plugin for setup in setups for plugin in setup.plugins), self._files, self._request.results)
 
-    def _locate(self, setups: Iterable[Setup]) -> tuple[dict[str, Path | Download], list[str]]:
+    def _locate(self, setups: Iterable[Setup]) -> tuple[dict[str, Path | Download], dict[str, str]]:
         """Where each unprepared dataset can be had, and what to supply for those that cannot."""
-        origins, unavailable, store = {}, [], self.config.store
+        origins, unavailable, store = {}, {}, self.config.store
         for name in dict.fromkeys(setup.data.name for setup in setups):
             if not store.is_ready(name):
                 try:
                     origins[name] = locate(name, store, offline=self._request.offline)
                 except InputError as error:
-                    unavailable.append(str(error))
+                    unavailable[name] = str(error)
         return origins, unavailable
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from oclbench.execution.gpu_estimate import largest
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.reruns import Rerun
 from oclbench.execution.schedule import Schedule
@@ -76,10 +77,11 @@ def _train(
         try_out(schedule.setups)
         if request.dry_run:
             notes = preflight.data_notes(schedule.setups) + _stale_notes(schedule.plan, records, results)
-            return _preview(executor, schedule, notes)
+            return _preview(executor, schedule, notes + largest(schedule.setups))
 
-        for note in executor.check_devices() if schedule.missing and isinstance(executor, Local) else []:
-            listener.say(note)  # before an hour's download
+        preflight.require_data(schedule.setups)
+        if schedule.missing:
+            executor.check(schedule.setups)  # before an hour's download
         if preflight.make_ready(schedule.setups):
             schedule = planned()
         preflight.archive_plugins(entry.setup for entry in schedule.plan.entries)
@@ -110,7 +112,7 @@ def _preview(executor: Local | Slurm, schedule: Schedule, notes: list[str]) -> R
     if not schedule.missing:
         return RunOutcome("previewed", schedule, notes=notes)
     if isinstance(executor, Slurm):
-        return RunOutcome("previewed", schedule, notes=notes, script=executor.scheduler.script(len(schedule.missing)))
+        return RunOutcome("previewed", schedule, notes=notes, script=executor.scheduler.script(schedule.missing))
     schedule, on_devices = executor.preview(schedule)
     return RunOutcome("previewed", schedule, notes=on_devices + notes)
 

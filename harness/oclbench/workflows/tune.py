@@ -48,6 +48,8 @@ def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
     with stoppable(), executor_for(request, preflight.config, listener, is_timed=False) as executor:
         try_out(starts := [each.start for each in searches])
         require_writable(request.out.parent, "out")
+        preflight.require_data(starts)
+        executor.check(starts)
         if preflight.make_ready(starts):
             searches = _searches(request, preflight)
         preflight.archive_plugins(each.start for each in searches)
@@ -58,7 +60,7 @@ def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
             schedule = Schedule(plan, list({spec.id: spec for spec in missing_runs(plan, known)}.values()))
             listener.say(f"Trials {done + 1} to {done + count} of {request.trials}: {len(schedule.missing)} to run.")
             if schedule.missing:
-                _complete(executor, schedule, known, listener)
+                _complete(executor, schedule, known)
             if failed := missing_runs(plan, records := _saved(plan, results)):
                 return TuneOutcome(searches, len(failed), results / ("logs" if failed[0].id in records else "slurm"))
             for search in searches:
@@ -81,11 +83,9 @@ def _saved(plan: Plan, results: Path) -> dict[str, Record]:
     return {run.id: record for run in plan.runs if (record := saved_record(run, results))}
 
 
-def _complete(executor: Local | Slurm, schedule: Schedule, known: dict[str, Record], listener: Listener) -> None:
+def _complete(executor: Local | Slurm, schedule: Schedule, known: dict[str, Record]) -> None:
     if isinstance(executor, Slurm):
         executor.submit(schedule, known)
         executor.wait_for(schedule)
         return
-    for note in executor.check_devices():
-        listener.say(note)
     executor.run(schedule, known)

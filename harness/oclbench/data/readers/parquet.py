@@ -9,7 +9,7 @@ from oclbench.data.readers.archives import MOST_BYTES, check_size
 from oclbench.data.readers.files import is_litter
 from oclbench.data.readers.splits import choose_test, describe_split, require_same_classes, split_in
 from oclbench.data.source import MOST_IMAGES, ClassChooser, Sample, Source, sorted_classes
-from oclbench.support.errors import InputError
+from oclbench.support.errors import InputError, require_extra
 from oclbench.support.wording import some
 
 _IMAGE_COLUMNS, _LABEL_COLUMNS = ("img", "image"), ("fine_label", "label")
@@ -23,10 +23,9 @@ def read_parquet(folder: Path, scratch: Path, choose_classes: ClassChooser) -> S
             files.setdefault(split_in(path.stem), []).append(path)
     if "train" not in files:
         return None
-    try:
-        import pyarrow
-    except ImportError:
-        raise InputError("Parquet needs pyarrow. In oclbench's folder: pip install '.[parquet]'") from None
+    require_extra("pyarrow", "parquet", "Parquet")
+    import pyarrow
+
     rows: dict[Path, list[str]] = {}
     samples: dict[Path, list[Sample]] = {}
     numbered: list[str] = []

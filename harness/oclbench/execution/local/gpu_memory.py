@@ -7,7 +7,7 @@ import joblib
 import psutil
 import torch
 
-from oclbench.execution.estimate import architecture_key
+from oclbench.execution.gpu_estimate import memory_key
 from oclbench.execution.slots import Slot
 from oclbench.specs.runs import Setup
 from oclbench.training.device import configure, has_room, release_memory
@@ -17,7 +17,7 @@ from oclbench.training.registry import method_of
 
 _MOST_ON_A_GPU = 4  # a GPU takes turns between processes, so more would only queue
 _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process
-_HEADROOM = 1.5  # for evaluation, fragmentation, and state that grows with the stream
+_HEADROOM = 1.5  # for fragmentation, and state that grows with the stream
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,6 @@ class Footprint:
         return int(free / (self.working * _HEADROOM * (2 if graphs else 1) + self.images + _CONTEXT_BYTES))
 
 
-def memory_key(setup: Setup) -> Hashable:
-    """Setups that share it need the same memory. Rates and weights, the options that are floats, do not matter."""
-    settings = setup.settings
-    shapes = [value for value in setup.options.model_dump(mode="json").values() if not isinstance(value, float)]
-    sizes = (settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer), settings.optimiser)
-    return setup.method, repr(shapes), setup.data.name, sizes, architecture_key(setup)
-
-
 def free_memory(slot: Slot) -> int:
     """In a worker: the bytes free on its GPU, once that has proved usable."""
     configure(slot.device, slot.threads)
@@ -50,14 +42,14 @@ def free_memory(slot: Slot) -> int:
 
 
 def measure_memory(setup: Setup, slot: Slot) -> Footprint:
-    """In a worker: by a real step of the last task."""
+    """In a worker: by a real rehearsal, which also meets cuDNN's workspace."""
     configure(slot.device, slot.threads)
     data = setup.data
     splits = [count * 3 * data.size**2 for count in (data.train_images, data.test_images)]
     images = sum(size for size in splits if has_room(slot.device, size))
     torch.cuda.reset_peak_memory_stats()
     dry_run = DryRun(setup, method_of(setup), slot.device, life_size=True)
-    dry_run.learner.step(dry_run.skip_to(setup.settings.tasks - 1))
+    dry_run.reach_peak()
     footprint = Footprint(torch.cuda.max_memory_reserved(), images, psutil.Process().memory_info().rss)
     del dry_run
     release_memory(slot.device)

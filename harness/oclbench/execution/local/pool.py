@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 
+from oclbench.execution.gpu_estimate import memory_key
 from oclbench.execution.host_memory import memory_for_workers
-from oclbench.execution.local.gpu_memory import Room, free_memory, measure_memory, memory_key
+from oclbench.execution.local.gpu_memory import Room, free_memory, measure_memory
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot
 from oclbench.specs.runs import Setup
-from oclbench.support.errors import InputError
+from oclbench.support.errors import InputError, first_line
 from oclbench.training.device_trial import UnusableDeviceError
+from oclbench.training.registry import method_of
 
 _SECONDS_TO_ANSWER = 600  # importing torch from a busy network file system takes minutes
 _NO_ANSWER = "its process crashed or hung. Check `nvidia-smi`, or choose another with --device"
@@ -68,20 +69,32 @@ class Pool:
                 self.retire(worker, found[worker.slot.gpu])
         return found
 
-    def share(self, setups: Sequence[Setup], *, graphs: bool) -> None:
-        """After `try_gpus`, with one worker on each: measures the setups, and adds workers as far as memory allows."""
+    @property
+    def most_free(self) -> int | None:
+        """After `try_gpus`: the bytes free on the roomiest GPU, if there is one."""
+        return max(self._free.values(), default=None)
+
+    def share(self, setups: Sequence[Setup], *, graphs: bool) -> list[str]:
+        """After `try_gpus`, with one worker on each: measures the setups, and adds workers as far as memory allows.
+
+        Returns a note for each kind of run that could not be measured.
+        """
         firsts = self.for_runs_alone()
         roomiest = max(firsts, key=lambda worker: self._free[worker.slot.gpu])
         room = self._room = self._room or Room(self._free, self._host, roomiest.slot.threads, graphs)
+        notes = []
         for setup in room.unmeasured(setups):
-            room.footprints[memory_key(setup)] = None  # one run on each GPU is the safe choice
-            with suppress(Exception, SystemExit):
+            try:
                 room.footprints[memory_key(setup)] = roomiest.submit(measure_memory, setup, roomiest.slot).result()
-            if not room.footprints[memory_key(setup)]:
+            except (Exception, SystemExit) as error:
+                room.footprints[memory_key(setup)] = None
                 roomiest.stop()
+                where, cause = f"{method_of(setup).title} on {setup.data.name}", first_line(error).partition(". ")[0]
+                notes.append(f"{where} failed a rehearsal ({cause}), so each of its runs gets a GPU to itself.")
         for slot in (worker.slot for worker in firsts):
             wanted = max(room.runs_at_once(setup, slot.gpu) for setup in setups)
             self.workers += [Worker(slot) for _ in range(wanted - sum(each.slot == slot for each in self.workers))]
+        return notes
 
     def for_runs_alone(self) -> list[Worker]:
         return [worker for place, worker in self._by_place() if place == 0]

@@ -74,14 +74,16 @@ class SlurmScheduler:
             return f"an sbatch option books a GPU despite --gpus 0, so the runs use it. {advice}"
         return None
 
-    def script(self, runs: int) -> str:
+    def script(self, specs: Sequence[RunSpec]) -> str:
         """What `sbatch` would be given first. Slurm is not asked for its limits, so that this works anywhere."""
-        jobs = self._jobs_wanted(runs)
+        self._mount_inputs(specs)
+        jobs = self._jobs_wanted(len(specs))
         limit = 1 if self.settings.sbatch.get("array") is False else self.settings.max_array or jobs
         return self._writer.write("SUBMISSION", min(jobs, limit)).script
 
     def submit(self, specs: Sequence[RunSpec], known: Mapping[str, Record]) -> Iterator[tuple[str, int]]:
         """Those that nothing holds yet. Yields each array's id and its number of runs."""
+        self._mount_inputs(specs)
         self._make_folders()
         # A lease, since some Lustre and NFS mounts have no flock.
         with SoftFileLease(self._folder / "submitting.lease", lease_duration=LEASE_SECONDS), stoppable():
@@ -159,6 +161,10 @@ class SlurmScheduler:
             self._cancel(arrays)  # or they would stay held for ever
             raise
         return submitted
+
+    def _mount_inputs(self, specs: Sequence[RunSpec]) -> None:
+        paths = dict.fromkeys(path for spec in specs for path, _ in spec.setup.input_files)
+        self._writer = dataclasses.replace(self._writer, input_files=tuple(paths))
 
     def _jobs_wanted(self, runs: int) -> int:
         return min(-(-runs // self.side_by_side), self.settings.max_jobs or runs)

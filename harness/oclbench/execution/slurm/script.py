@@ -1,5 +1,6 @@
 """The batch script, and the options that it is submitted with."""
 
+import os
 import re
 import shlex
 import sys
@@ -45,6 +46,7 @@ class ScriptWriter:
     side_by_side: int
     threads: int
     uses_gpu: bool
+    input_files: tuple[str, ...] = ()  # as the runs' plug-ins declare them
 
     def __post_init__(self) -> None:
         misread = "[%\\\\'\",:]" if self.settings.container else "[%\\\\'\"]"
@@ -112,6 +114,7 @@ class ScriptWriter:
         if self._uses("pyxis"):
             mounts = ",".join(f"{folder}:{folder}" for folder in self._folders())
             words += [f"--container-image={self.settings.container}", f"--container-mounts={mounts}"]
+            words += [f"--container-workdir={Path.cwd()}"] if self.input_files else []
         return words
 
     def _python(self) -> list[str]:
@@ -119,7 +122,11 @@ class ScriptWriter:
         container = self.settings.container
         words = [_PYTHON_IN_THE_IMAGE if container else sys.executable, "-P", "-u"]
         if container and self._uses("apptainer"):
-            binds = ["--bind", ",".join(map(str, self._folders()))]
+            binds = [
+                "--bind",
+                ",".join(map(str, self._folders())),
+                *(["--pwd", str(Path.cwd())] if self.input_files else []),
+            ]
             words = ["apptainer", "exec", *(["--nv"] if self.uses_gpu else []), *binds, container, *words]
         return [*words, "-m", "oclbench.execution.slurm.task"]
 
@@ -127,4 +134,12 @@ class ScriptWriter:
         workspace = self.config.workspace
         data = [self.config.store.root] if self.config.store.root.exists() else []
         elsewhere = [] if workspace.checkpoints.is_relative_to(workspace.results) else [workspace.checkpoints]
-        return [workspace.results, *data, *elsewhere]
+        return list(dict.fromkeys([workspace.results, *data, *elsewhere, *self._input_folders()]))
+
+    def _input_folders(self) -> list[Path]:
+        """For a container: the working folder, from which their paths count, and wherever they or their links lead."""
+        if not (self.input_files and self.settings.container):
+            return []
+        paths = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in self.input_files]
+        folders = [each if each.is_dir() else each.parent for path in paths for each in (path, path.resolve())]
+        return [Path.cwd(), *(folder for folder in folders if not folder.is_relative_to(Path.cwd()))]

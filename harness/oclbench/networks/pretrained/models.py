@@ -28,25 +28,37 @@ def timm() -> Any:
 
 def find_backbone(name: str, root: Path) -> Backbone:
     """Prepared, or else one whose weights can be downloaded."""
-    return prepared_backbone(name, root) or described(name, root, own_weights=False)
+    if not (prepared := prepared_backbone(name, root)):
+        return described(name, root, own_weights=False)
+    if "." not in prepared.model and prepared.model in timm().models.get_deprecated_models():
+        right = described(name, root, own_weights=True)
+        if (prepared.input_size, prepared.mean, prepared.std) != (right.input_size, right.mean, right.std):
+            raise InputError(
+                f"{name} was prepared with another input size or normalisation than {right.model} has. "
+                f"Prepare it again: bench data prepare {name} --replace --from {prepared.weights}"
+            )
+    return prepared
 
 
 @cache
 def described(name: str, root: Path, *, own_weights: bool) -> Backbone:
     """From timm's registry, which needs no network. Weights under a tag of the user's get the default tag's input."""
-    model = name.removeprefix(PREFIX)
-    architecture, _, tag = model.partition(".")
+    typed, _, tag = name.removeprefix(PREFIX).partition(".")
+    # An old name is an alias, often of one tag, and has no configuration of its own.
+    current = timm().models.get_deprecated_models().get(typed, typed) or ""
+    architecture = current.partition(".")[0]
+    model = f"{architecture}.{tag}" if tag else current
     if not timm().is_model(architecture):
-        raise InputError(
-            f"timm has no '{architecture}'.{did_you_mean(architecture, timm().list_models())} {HOW_TO_NAME}"
-        )
+        raise InputError(f"timm has no '{typed}'.{did_you_mean(typed, timm().list_models())} {HOW_TO_NAME}")
     published = [each for each in timm().list_pretrained() if each.partition(".")[0] == architecture]
+    if current not in (architecture, *published):
+        raise InputError(f"'{typed}' is an old name that timm can no longer resolve. It has {', '.join(published)}.")
     if not own_weights and not (model in published if tag else published):
         offered = f" It has {', '.join(published)}." if published else ""
         raise InputError(
             f"timm has no weights for {model}.{offered} For your own: bench data prepare {name} --from FILE"
         )
-    known = model if model in published else architecture
+    known = model if model in published else current
     config = timm().get_pretrained_cfg(known) or timm().models.PretrainedCfg()
     channels, height, width = config.input_size
     if channels != 3 or height != width:

@@ -52,7 +52,7 @@ def _from_file(backbone: Backbone, source: Path) -> nn.Module:
     if not path.is_file():
         raise InputError(f"There is no weights file at {source}. Give a .safetensors, .pt, .pth or .bin file.")
     try:
-        saved = timm().models.load_state_dict(str(path))
+        saved = timm().models.load_state_dict(str(path), weights_only=True)
     except Exception:  # a damaged archive can raise almost anything
         raise InputError(
             f"{path} cannot be read as weights. Save the model's `state_dict()`, with torch.save or as .safetensors."
