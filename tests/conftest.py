@@ -19,6 +19,13 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_gpu_estimate(monkeypatch):
+    """For tests that plan every table, where rehearsing each kind of run would take minutes."""
+    monkeypatch.setattr("oclbench.execution.gpu_estimate._MOST_OPERATIONS", 0)
+    monkeypatch.setattr("oclbench.execution.gpu_estimate._ESTIMATES", {})
+
+
+@pytest.fixture
 def float64():
     torch.set_default_dtype(torch.float64)
     yield

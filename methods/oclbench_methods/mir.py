@@ -17,7 +17,7 @@ class MIROptions(TwoMeansOptions):
     candidates_per_sample: int = option(5, "samples that are scored for each one that is retrieved", ge=1, le=1000)
     retrieved: int = option(
         0,
-        "replayed samples that are chosen by interference, the rest at random; 0 for all",
+        "samples chosen by interference, the rest at random; 0 for all. A replay batch of over 10 is given 10",
         neutral=True,
         ge=0,
     )

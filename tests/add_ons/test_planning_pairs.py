@@ -67,8 +67,8 @@ def test_a_subclass_keeps_its_own_defaults_and_says_where_each_value_comes_from(
     )
     (cell,) = plan_of(registry=registry, protocol="fairocl", overrides={"width": 4}).entries
     values = dict(cell.setup.settings) | dict(cell.setup.options)
-    assert [values[key] for key in ("lr", "beta", "alpha", "replay_batch", "width")] == [1e-4, 1.0, 0.7, 7, 4]
-    assert "mkd_ocl: config/icml24" in cell.sources["lr"]
+    assert [values[key] for key in ("lr", "beta", "alpha", "replay_batch", "width")] == [5e-4, 1.0, 0.7, 7, 4]
+    assert "mkd_ocl: config/icml24" in cell.sources["beta"]
     assert (cell.sources["replay_batch"], cell.sources["width"]) == ("mine's defaults_for", "--set")
     assert "alpha" not in cell.sources
 

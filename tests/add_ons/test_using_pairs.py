@@ -69,7 +69,8 @@ def test_a_senseless_pairing_is_refused_before_any_work(bench, host, add_on, mes
 def test_a_dry_run_says_where_each_setting_comes_from(bench):
     line = "run --table 1 --dataset cifar10 --buffer 200 --method er der++ --with ema --set width=8 --dry-run"
     printed = " ".join(bench(*line.split(), "--executor", "slurm")[1].split())
-    assert "(mkd_ocl: config/icml24), for DER++, DER++ + EMA: lr=0.0001 alpha=0.2 beta=1.0" in printed
+    assert "(mkd_ocl: config/icml24), for DER++, DER++ + EMA: alpha=0.2 beta=1.0" in printed
+    assert "for DER++, DER++ + EMA: lr=0.0001 mean_over=batches" in printed
     assert "--set: width=8" in printed
 
 

@@ -18,7 +18,7 @@ from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.networks.known_images import features_of, known
 from oclbench.networks.pretrained import bodies
-from oclbench.networks.pretrained.models import described, find_backbone
+from oclbench.networks.pretrained.models import described
 from oclbench.planning.settings import resolve
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
@@ -318,10 +318,22 @@ def test_each_old_name_of_timms_has_the_input_of_the_model_that_it_stands_for():
 
 
 def test_an_alias_that_was_prepared_with_another_normalisation_is_not_trained_on():
-    name, root = "timm:vit_base_patch16_224_in21k", Path("data").absolute()
+    name, root = "timm:vit_base_patch16_224_in21k", Path("data")
     stored = described(name, root, own_weights=True).model_copy(update={"model": name.removeprefix("timm:")})
     write_json(stored.folder / "backbone.json", stored.model_dump(mode="json"))
-    assert find_backbone(name, root).mean == (0.5, 0.5, 0.5)
+    assert setup_of(network=name).settings.mean == (0.5, 0.5, 0.5)
     write_json(stored.folder / "backbone.json", stored.model_dump(mode="json") | {"mean": [0.485, 0.456, 0.406]})
     with pytest.raises(InputError, match="--replace"):
-        find_backbone(name, root)
+        setup_of(network=name)
+    assert setup_of(network=name, mean=[0.485, 0.456, 0.406]).backbone  # as a kept model's record gives it
+
+
+def test_a_backbone_follows_the_working_folder(monkeypatch):
+    first = described(NAME, Path("data"), own_weights=True).folder
+    Path("other").mkdir()
+    monkeypatch.chdir("other")
+    assert (
+        first
+        != described(NAME, Path("data"), own_weights=True).folder
+        == Path.cwd() / "data/backbones/test_resnet.mine"
+    )

@@ -68,7 +68,7 @@ def test_its_id_follows_its_code_and_nothing_else(cell):
 
 def test_a_script_gives_the_notebooks_id(cell):
     Path("script.py").write_text(f"{IMPORTS}\n{HELPERS}\n{METHOD}\nprint({PLAN})")
-    assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == [cell(PLAN)]
+    assert subprocess.check_output([sys.executable, "script.py"], text=True).splitlines()[-1] == cell(PLAN)
 
 
 def test_a_subclass_runs_beside_its_base_and_a_built_in_class(cell):

@@ -30,7 +30,7 @@ def commands(page):
 
 
 @pytest.fixture(autouse=True)
-def the_readers_files(monkeypatch, tmp_path):
+def the_readers_files(monkeypatch, tmp_path, no_gpu_estimate):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copytree(ROOT / "examples/paper", ".", dirs_exist_ok=True)

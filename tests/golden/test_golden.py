@@ -176,8 +176,9 @@ def test_dvcs_earlier_runs_can_still_be_had(monkeypatch, name):
     [
         ("der++ under fairocl", {"mean_over": "batches", "lr": 1e-4}),
         ("dvc under fairocl", {"mean_over": "batches"}),
+        ("der++ under pocl", {"mean_over": "batches"}),
         ("cba under fairocl", {"mean_over": "batches"}),
-        ("mir under pocl", {"mean_over": "batches", "retrieved": 0}),
+        ("mir under fairocl", {"mean_over": "batches", "retrieved": 0}),
     ],
 )
 def test_the_authors_forms_keep_their_ids_and_their_losses(monkeypatch, name, published):

@@ -75,9 +75,8 @@ def test_derpp_with_beta_zero_is_der():
 
 
 @pytest.mark.parametrize("method", ["der", "der++", "cba", "dvc", "mir"])
-def test_with_batches_of_one_size_the_default_is_the_authors_form(method):
-    authors = {"mean_over": "batches"} | ({"retrieved": 0} if method == "mir" else {})
-    ours, theirs = (advanced(method, replay_batch=6, **form).method.network for form in ({}, authors))
+def test_with_batches_of_one_size_each_image_alike_is_the_authors_form(method):
+    ours, theirs = (advanced(method, replay_batch=6, mean_over=each).method.network for each in ("images", "batches"))
     assert torch.equal(flat(ours.state_dict().values()), flat(theirs.state_dict().values()))
 
 

@@ -78,7 +78,7 @@ def test_only_the_runs_that_cannot_fit_are_named_each_with_what_to_lower():
     setups = [spec_of(method, dataset, 2000, protocol="fairocl").setup for method, dataset in cells]
     (warning,) = too_large(setups, 40 * 10**9)
     assert warning.startswith("OCM on tinyimagenet will run out of GPU memory: it needs at least 48.")
-    assert all(f"--set ocm.{each}" in warning for each in ("replay_batch=32", "versions=8", "precision=bf16"))
+    assert all(f"with ocm.{each}" in warning for each in ("replay_batch=32", "versions=8", "precision=bf16"))
     assert "projection_size" not in warning
     assert "largest run is OCM on tinyimagenet" in largest(setups)[0]
     assert too_large(setups, 80 * 10**9) == []

@@ -1,9 +1,11 @@
 """What a method keeps under a protocol that does not name it, and what a paper's table keeps."""
 
+import json
 from pathlib import Path
 
 import pytest
 
+import oclbench
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
 from oclbench.specs.protocols import protocol_ids
@@ -48,6 +50,7 @@ def test_a_contrastive_method_keeps_its_authors_optimiser(method):
     ("general", "named", "expected"),
     [
         ("", "replay_batch = 100", ("sgd", 0.1)),
+        ("", "weight_decay = 0.0", ("sgd", 0.1)),
         ("", "lr = 0.002", ("adam", 0.002)),
         (", scr.lr = 0.002", "", ("adam", 0.002)),
         ("", 'optimiser = "adamw"', ("adamw", 0.001)),
@@ -57,10 +60,26 @@ def test_an_optimiser_is_never_mixed_with_anothers_rate(general, named, expected
     assert optimiser_of("scr", protocol_file(f'optimiser = "adam", lr = 0.001{general}', named)) == expected
 
 
-@pytest.mark.parametrize(("method", "rate"), [("gem", 0.03), ("la-maml", 0.03), ("mir", 0.1)])
+@pytest.mark.parametrize(("method", "rate"), [("gem", 0.03), ("la-maml", 0.03)])
 def test_a_method_defined_by_an_sgd_step_takes_an_sgd_protocols_rate_and_never_adam(method, rate):
     assert optimiser_of(method, protocol_file("lr = 0.2")) == ("sgd", 0.2)
     assert optimiser_of(method, protocol_file('optimiser = "adamw", lr = 0.001, weight_decay = 0.1')) == ("sgd", rate)
+
+
+@pytest.mark.parametrize(("optimiser", "rate"), [("adam", 5e-4), ("sgd", 0.1)])
+def test_a_flag_that_replaces_a_methods_optimiser_takes_its_rate_away_too(optimiser, rate):
+    assert values_of("scr", "fairocl", optimiser=optimiser)["lr"] == rate
+
+
+@pytest.mark.parametrize("protocol", ["pocl", "rar"])
+def test_the_fair_defaults_come_with_a_larger_replay_batch_under_any_protocol(protocol):
+    def forms(**sizes):
+        mir, der = (values_of(name, protocol, **sizes) for name in ("mir", "der++"))
+        return mir["retrieved"], mir["mean_over"], der["mean_over"]
+
+    assert forms(batch_size=10, replay_batch=10) == (0, "batches", "batches")
+    assert forms(batch_size=32, replay_batch=32) == (10, "batches", "batches")
+    assert forms(batch_size=10, replay_batch="64") == (10, "images", "images")
 
 
 @pytest.mark.parametrize(("dataset", "pair"), [("cifar100", (0.1, 4)), ("tinyimagenet", (0.01, 0.25))])
@@ -101,3 +120,14 @@ def test_the_rows_of_ccl_dc_and_mkd_are_their_codes(table, method, expected):
 def test_tuning_reaches_mers_own_values():
     space = space_of(spec_of("mer").setup, [], {})
     assert all(beta in space["beta"] for beta in (0.01, 0.03))
+
+
+def test_a_kept_model_loads_though_its_record_is_older_than_an_option():
+    run = {"protocol": "demo", "settings": {"mean_over": "batches", "retrieved": 0}, "keep_model": True}
+    oclbench.run("mir", "micro", 20, **run)
+    (path,) = Path("results").rglob("*.json")
+    record = json.loads(path.read_text())
+    del record["options"]["mean_over"], record["options"]["retrieved"]
+    path.write_text(json.dumps(record))
+    options = oclbench.load_model("mir").method.options
+    assert (options.mean_over, options.retrieved) == ("batches", 0)

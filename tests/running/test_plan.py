@@ -83,7 +83,7 @@ def test_smoke_rehearses_a_real_command_on_embedded_data():
 def test_overrides_reach_whom_they_name_and_make_a_table_of_their_own():
     overrides = {"FairOCL.alpha": 0, "lr": 0.5, "er.lr": 0.25, "temperature": 2}
     setups = {place[0]: setup for place, setup in setups_of("demo", overrides=overrides).items()}
-    assert (setups["fairocl"].options.alpha, setups["der++"].options.alpha) == (0, 0.2)
+    assert (setups["fairocl"].options.alpha, setups["der++"].options.alpha) == (0, 0.0505)  # the table's own
     assert (setups["er"].settings.lr, setups["sgd"].settings.lr) == (0.25, 0.5)
     assert setups["er-mkd"].options.temperature == setups["fairocl"].options.temperature == 2
     assert plan_of("demo", overrides=overrides).manifests[0].name.startswith("demo-set-")

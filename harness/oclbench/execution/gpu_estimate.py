@@ -83,7 +83,7 @@ def _size(setup: Setup) -> str:
 
 def _advice(setup: Setup) -> str:
     ways = sorted(_smaller(setup), key=lambda way: gpu_bytes(way[1]) or 0)
-    listed = ", or ".join(f"{_size(twin)} with --set {setup.method}.{change}" for change, twin in ways)
+    listed = ", or ".join(f"{_size(twin)} with {setup.method}.{change}" for change, twin in ways)
     return f" It would need {listed}." if ways else ""
 
 

@@ -1,5 +1,6 @@
 """What a method has before any table or flag: the protocol's values and its own defaults, each with its source."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,20 +23,26 @@ def flattened(layers: list[Layer]) -> dict[str, Any]:
     return {key: value for layer in layers for key, value in layer.values.items()}
 
 
-def inherited(protocol: str, method: type[Method], dataset: str, buffer: int, network: str | None) -> list[Layer]:
-    """A pair has its host's values, and a subclass those of the built-in method that it comes from."""
+def inherited(protocol: str, method: type[Method], dataset: str, buffer: int, chosen: Mapping[str, Any]) -> list[Layer]:
+    """A pair has its host's values, and a subclass those of the built-in method that it comes from.
+
+    `chosen` is what the table and the flags will lay over them.
+    """
     (host, add_ons), label = split_pair(method), Path(protocol).stem
     layers = [Layer("the dataset", {"tasks": PUBLIC_DATASETS[dataset].tasks})] if dataset in PUBLIC_DATASETS else []
     names, by_name = [*(each.name for each in _lineage(host)), method.name], set[str]()
-    for number, block in load_protocol(protocol).blocks_for(names, dataset, buffer, network).items():
+    for number, block in load_protocol(protocol).blocks_for(names, dataset, buffer, chosen.get("network")).items():
         values = _values_of(block, method)
         layers.append(Layer(f"{label} protocol, block {number} ({block.source.removesuffix('.')})", values))
         by_name.update(values if block.methods else (key for name in names for key in block.values_of(name)))
-    so_far = flattened(layers) | ({"network": network} if network else {})
-    for block in (each for each in method_blocks() if each.suits(dataset, so_far)):
-        # An optimiser and its rate belong together, so a protocol that names one of a block's keys replaces it whole.
-        if (values := _values_of(block, method)) and by_name.isdisjoint(values):
-            layers.append(Layer(f"the method's own ({block.source.removesuffix('.')})", values))
+    protocols = flattened(layers)
+    for block in (each for each in method_blocks() if each.suits(dataset, protocols, chosen)):
+        values = _values_of(block, method)
+        # An optimiser and its rate belong together: neither is ever left with the other's replacement.
+        own = values.get("optimiser")
+        if values and not (own and (by_name & {"optimiser", "lr"} or chosen.get("optimiser", own) != own)):
+            kept = {key: value for key, value in values.items() if key not in by_name}
+            layers.append(Layer(f"the method's own ({block.source.removesuffix('.')})", kept))
     layers.append(Layer(f"{host.title}'s defaults_for", host.defaults_for(label, dataset, buffer)))
     for add_on in add_ons:
         own = {f"{add_on.name}.{key}": value for key, value in add_on.defaults_for(label, dataset, buffer).items()}

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from oclbench.networks import Architecture
-from oclbench.networks.pretrained.models import find_backbone
+from oclbench.networks.pretrained.models import find_backbone, require_own_normalisation
 from oclbench.specs.backbones import HOW_TO_NAME, Backbone, backbone_name, is_pretrained
 from oclbench.specs.settings import Settings
 from oclbench.support.errors import InputError
@@ -49,5 +49,7 @@ def with_network(
         "input_size": settings.input_size or backbone.input_size,
         "standardise_first": False,
     }
+    if "mean" not in chosen:
+        require_own_normalisation(backbone)
     statistics = {key: getattr(backbone, key) for key in ("mean", "std") if key not in chosen}
     return settings.model_copy(update=own | statistics), None, backbone

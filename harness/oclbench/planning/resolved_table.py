@@ -125,7 +125,7 @@ class ResolvedTable:
     def sources(self, place: CellAddress) -> dict[str, str]:
         """Where each setting and option comes from, if it is not the default."""
         method, (dataset, buffer, _), own = self.method(place), place.scenario, self._layers(place)
-        layers = inherited(self.protocol(place), method, dataset, buffer, flattened(own).get("network")) + own
+        layers = inherited(self.protocol(place), method, dataset, buffer, flattened(own)) + own
         return {key: layer.source for layer in layers for key in layer.values}
 
     def _values(self, place: CellAddress) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class ResolvedTable:
             Layer("the table's column or row", self.fixed(place)),
         ]
         if self.smoke:
-            usual = flattened(inherited(self.protocol(place), method, dataset, buffer, None) + layers)
+            usual = flattened(inherited(self.protocol(place), method, dataset, buffer, {}) + layers)
             batch_size = 1 if usual.get("batch_size") == 1 else _SMOKE_BATCH
             small = {"network": "tiny", "width": 0, "tasks": PUBLIC_DATASETS[dataset].tasks, "batch_size": batch_size}
             layers.append(Layer("--smoke", {key: value for key, value in small.items() if key not in chosen}))

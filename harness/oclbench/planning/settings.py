@@ -39,7 +39,7 @@ def resolve(
             chosen["buffer_policy"] = choose("buffer_policy", str(chosen["buffer_policy"]), registry.buffer_policies)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
-    values = flattened(inherited(protocol, method, data.name, buffer, chosen.get("network"))) | chosen
+    values = flattened(inherited(protocol, method, data.name, buffer, chosen)) | chosen
     if data.fingerprint and not data.listed_order and values.get("class_numbering") == "listed":
         values["class_numbering"] = "sorted"  # this copy has no list, and its description says so
     # A method keeps an option whose name a later release gives to a setting; all such settings are neutral.

@@ -1,6 +1,7 @@
 """Protocols: what a paper fixes, as blocks of settings that each name their source."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -78,15 +79,20 @@ class Protocol(Strict):
 
 
 class MethodBlock(Block):
-    """A method's own settings, for a protocol that gives it none of them by name."""
+    """A method's own settings, which replace a protocol's general ones."""
 
     optimisers: Texts | None = None  # if given, only where the protocol has one of these
+    replay_over: int | Literal["batch_size"] = 0  # only where the replay batch is larger than this
 
-    def suits(self, dataset: str, values: Mapping[str, Any]) -> bool:
-        """`values` are the run's settings so far."""
-        network, optimiser = (values.get(key, Settings.model_fields[key].default) for key in ("network", "optimiser"))
-        conditions = (dataset, self.datasets), (network, self.networks), (optimiser, self.optimisers)
-        return all(_is_among(*each) for each in conditions)
+    def suits(self, dataset: str, protocols: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
+        """`protocols` are the protocol's values for the run, and `chosen` those of its table and flags."""
+        usual = {key: field.default for key, field in Settings.model_fields.items()} | dict(protocols)
+        values = usual | dict(chosen)
+        conditions = (dataset, self.datasets), (values["network"], self.networks), (usual["optimiser"], self.optimisers)
+        with suppress(TypeError, ValueError):  # no number, which validation will say
+            least = values["batch_size"] if self.replay_over == "batch_size" else self.replay_over
+            return float(values["replay_batch"]) > float(least) and all(_is_among(*each) for each in conditions)
+        return False
 
 
 class _MethodBlocks(Strict):

@@ -11,6 +11,7 @@ from oclbench.records.plugin_archive import load_archive
 from oclbench.records.record import Record, load_records
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import RunSpec
+from oclbench.specs.settings import declared
 from oclbench.support.errors import ArgumentError, InputError, first_line
 from oclbench.support.spelling import spelling_key
 from oclbench.training.learner import Learner
@@ -29,7 +30,10 @@ def load_model(request: ModelRequest) -> TrainedModel:
     method, data = registry.find_method(record.method), store.info(record.dataset)
     if data.fingerprint != record.data.fingerprint:
         raise ArgumentError("data", f"{request.data} does not hold the images of {record.dataset} that the run had.")
-    values = record.settings | record.options
+    # An option that the record lacks was added since, and its run had the neutral value.
+    fields = method.options_class().model_fields
+    neutral = {key: field.default for key, field in fields.items() if declared(field, "neutral")}
+    values = neutral | record.settings | record.options
     spec = RunSpec(resolve("demo", method, data, record.buffer, values, registry, store.root), record.seed)
     if spec.id != record.id:
         raise InputError(f"The code or input files of {method.title} are not those of run {record.id}. Run it again.")

@@ -24,7 +24,9 @@ class TwoMeansOptions(Options):
     """For a method that adds a mean over the stream batch to a mean over a replay batch."""
 
     mean_over: Literal["batches", "images"] = option(
-        "batches", "what weighs alike: the stream and replay batch, as the authors have it, or each image", neutral=True
+        "batches",
+        "what weighs alike; `images` is given where the replay batch is the larger, outside papers' tables",
+        neutral=True,
     )
 
 

@@ -28,21 +28,28 @@ def timm() -> Any:
 
 def find_backbone(name: str, root: Path) -> Backbone:
     """Prepared, or else one whose weights can be downloaded."""
-    if not (prepared := prepared_backbone(name, root)):
-        return described(name, root, own_weights=False)
+    return prepared_backbone(name, root) or described(name, root, own_weights=False)
+
+
+def require_own_normalisation(prepared: Backbone) -> None:
+    """A stored description that names one of timm's aliases may hold another model's input."""
+    name = prepared.name
     if "." not in prepared.model and prepared.model in timm().models.get_deprecated_models():
-        right = described(name, root, own_weights=True)
+        right = described(name, prepared.root, own_weights=True)
         if (prepared.input_size, prepared.mean, prepared.std) != (right.input_size, right.mean, right.std):
             raise InputError(
                 f"{name} was prepared with another input size or normalisation than {right.model} has. "
                 f"Prepare it again: bench data prepare {name} --replace --from {prepared.weights}"
             )
-    return prepared
+
+
+def described(name: str, root: Path, *, own_weights: bool) -> Backbone:
+    """From timm's registry, which needs no network. Weights under a tag of the user's get the default tag's input."""
+    return _in_registry(name, own_weights).model_copy(update={"root": root.absolute()})
 
 
 @cache
-def described(name: str, root: Path, *, own_weights: bool) -> Backbone:
-    """From timm's registry, which needs no network. Weights under a tag of the user's get the default tag's input."""
+def _in_registry(name: str, own_weights: bool) -> Backbone:
     typed, _, tag = name.removeprefix(PREFIX).partition(".")
     # An old name is an alias, often of one tag, and has no configuration of its own.
     current = timm().models.get_deprecated_models().get(typed, typed) or ""
@@ -70,7 +77,6 @@ def described(name: str, root: Path, *, own_weights: bool) -> Backbone:
         interpolation="bilinear" if config.interpolation == "bilinear" else "bicubic",
         mean=config.mean,
         std=config.std,
-        root=root.absolute(),
     )
 
 

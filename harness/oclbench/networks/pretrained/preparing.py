@@ -26,7 +26,9 @@ def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter
     backbone = backbone.model_copy(update=found)
     earlier = None if replace else prepared_backbone(backbone.name, backbone.root)
     if earlier and earlier.fingerprint != backbone.fingerprint:
-        raise InputError(f"{backbone.name} is already prepared, from other weights. Pass --replace, or another tag.")
+        raise InputError(
+            f"{backbone.name} is already prepared, from other weights or inputs. Pass --replace, or another tag."
+        )
     _store(backbone, weights)
     return backbone
 
