@@ -1,5 +1,6 @@
 """One step of SCR, OCM, OnPro and MOSE against a plain statement of its loss."""
 
+import math
 from copy import deepcopy
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import oclbench_methods
 from oclbench import InputError, SetupError
 from oclbench.checking.guard import device_guard
 from oclbench.networks.built_in import Tiny
@@ -348,3 +350,11 @@ def test_the_images_of_a_step_at_the_papers_sizes(name, forward, frozen):
         learner.end_task()
     learner.step(learner.stream.phases[4][0])
     assert (learner.meter.forward, learner.meter.backward) == (forward + frozen, forward)
+
+
+def test_supcon_skips_an_anchor_that_is_alone_in_its_class():
+    units = torch.tensor([[1.0, 0.0], [0.6, 0.8], [0.0, 1.0]], requires_grad=True)
+    by_hand = (math.log(1 + math.exp(0 - 0.6)) + math.log(1 + math.exp(0.8 - 0.6))) / 2
+    assert oclbench_methods.supcon(units, torch.tensor([7, 7, 3]), 1).item() == pytest.approx(by_hand)
+    (loss := oclbench_methods.supcon(units, torch.tensor([1, 2, 3]), 1)).backward()
+    assert (loss.item(), units.grad.abs().sum().item()) == (0, 0)

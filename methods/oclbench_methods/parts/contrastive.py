@@ -14,7 +14,7 @@ class ContrastiveOptions(Options):
 
 
 def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """SupCon (Khosla et al., NeurIPS 2020) on the rows' directions. Each label must occur at least twice."""
+    """SupCon (Khosla et al., NeurIPS 2020) on the rows' directions. A row alone in its class is no anchor."""
     units = F.normalize(projections)
     others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_chances = masked_logits(units @ (units.T / temperature), others).log_softmax(1)
@@ -22,8 +22,10 @@ def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
 
 
 def mean_among(values: Tensor, chosen: Tensor) -> Tensor:
-    """The mean, over rows, of the mean of each row's chosen values."""
-    return ((values * chosen).sum(1) / chosen.sum(1)).mean()
+    """The mean, over the rows that have a chosen value, of the mean of each one's chosen values."""
+    counts = chosen.sum(1)
+    share_of_rows = (counts > 0).to(values.dtype).mean().clamp_min(1e-9)
+    return ((values * chosen).sum(1) / counts.clamp_min(1)).mean() / share_of_rows
 
 
 def classes_in_tasks(method: Method, tasks: int) -> int:
