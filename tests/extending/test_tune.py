@@ -151,3 +151,18 @@ def test_ranges_can_be_given_and_fixed_settings_are_left_alone():
     for ranges, message in (({"lr": [1, 0.1]}, "two rising numbers"), ({"lr": [-1, 1]}, "greater than 0")):
         with pytest.raises(InputError, match=message):
             search_of("er", ranges)
+
+
+def test_an_entry_that_another_search_saves_meanwhile_is_kept(bench, monkeypatch):
+    winner = Search.winner
+
+    def after_another(search):
+        if not Path("tuned.toml").exists():
+            TunedSettings(tuned=[winner(search).model_copy(update={"method": "sgd"})]).save(Path("tuned.toml"))
+        return winner(search)
+
+    tell = Search.tell
+    monkeypatch.setattr(Search, "tell", lambda search, records: (tell(search, records), after_another(search)))
+    line = "tune --protocol demo --dataset micro --buffer 20 --method er --trials 1 --jobs 1"
+    assert bench(*line.split())[0] == 0
+    assert [each["method"] for each in tomllib.loads(Path("tuned.toml").read_text())["tuned"]] == ["sgd", "er"]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import SoftFileLease
+
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import stoppable
 from oclbench.planning.keys import canonical
@@ -15,7 +17,7 @@ from oclbench.records.record import Record, saved_record
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tuned import TunedSettings, load_tuned
 from oclbench.support.errors import ArgumentError, require_extra
-from oclbench.support.files import require_writable
+from oclbench.support.files import LEASE_SECONDS, require_writable
 from oclbench.workflows.executors import Local, Slurm, executor_for
 from oclbench.workflows.listener import Listener
 from oclbench.workflows.preflight import Preflight, try_out
@@ -38,7 +40,7 @@ def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
     require_extra("optuna", "tune", "Tuning")
     results = request.results / "tuning"
     preflight = Preflight(request, listener, results)
-    before = load_tuned(request.out) if request.out.exists() else TunedSettings()
+    _entries_in(request.out)  # a damaged file is refused before the search, not after it
     for warning in unmatched(choose_cells(preflight.cells, preflight.config.store)[1]):
         listener.warn(warning)
     listener.searching(searches := _searches(request, preflight))
@@ -65,8 +67,13 @@ def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
                 return TuneOutcome(searches, len(failed), results / ("logs" if failed[0].id in records else "slurm"))
             for search in searches:
                 search.tell(records)
-    before.updated([search.winner() for search in searches]).save(request.out)
+    with SoftFileLease(request.out.with_name(f".{request.out.name}.lease"), lease_duration=LEASE_SECONDS):
+        _entries_in(request.out).updated([search.winner() for search in searches]).save(request.out)
     return TuneOutcome(searches)
+
+
+def _entries_in(path: Path) -> TunedSettings:
+    return load_tuned(path) if path.exists() else TunedSettings()
 
 
 def _searches(request: TuneRequest, preflight: Preflight) -> list["Search"]:
