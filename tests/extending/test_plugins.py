@@ -179,3 +179,22 @@ def test_mistakes_are_refused_before_any_run(bench, change, flags, message):
     assert status == 2, printed
     assert message in printed
     assert not (Path("results").exists()), printed
+
+
+def test_a_rerun_replaces_the_kept_model_with_its_record(bench):
+    Path("mine.py").write_text(
+        "from pathlib import Path\nfrom oclbench_methods.er import ER\n"
+        "class Mine(ER):\n    name = 'mine'\n    def step(self, batch):\n"
+        "        if Path('forget').exists():\n            self.buffer.is_closed = True\n"
+        "        return super().step(batch)\n"
+    )
+    line = "run --protocol demo --dataset micro --buffer 20 --plugin mine.py --seeds 1"
+    bench(*line.split(), "--keep-model")
+    first = oclbench.load_records().acc.item()
+    Path("forget").touch()
+    bench(*line.split(), "--rerun")
+    model = oclbench.load_model("mine")
+    (batch,) = model.batches()
+    right = (model.predict(batch.images).argmax(1) == batch.labels).double().mean().item()
+    assert 100 * right == pytest.approx(oclbench.load_records().acc.item())
+    assert 100 * right < first - 20

@@ -16,6 +16,7 @@ from oclbench.execution.estimate import life_size_key
 from oclbench.execution.pacing import Pacer
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
+from oclbench.records.kept import features_path, model_path
 from oclbench.records.record import Execution, Record
 from oclbench.specs.plugins import describe_error, installed_plugin
 from oclbench.specs.runs import RunSpec
@@ -184,8 +185,14 @@ class Job:
         if self.config.keep_checkpoints:
             checkpoints.save(state, final=True)
         record = run.record().model_copy(update={"execution": executed()})
-        if self.spec.keeps_model and record.status == "done":
-            keep_model(run.learner, run.test, self.config.workspace.results)
+        # A model that an earlier run kept must not outlive that run's record.
+        results = self.config.workspace.results
+        kept = model_path(results, self.spec.id), features_path(results, self.spec.id)
+        if record.status != "done":
+            for path in kept:
+                path.unlink(missing_ok=True)
+        elif self.spec.keeps_model or kept[0].exists():
+            keep_model(run.learner, run.test, results)
         return record
 
     @property
