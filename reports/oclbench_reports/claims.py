@@ -11,6 +11,7 @@ from typing import Literal
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
+from oclbench.support.grouping import grouped
 from oclbench_reports.gather import TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS, holm
 from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect
@@ -92,16 +93,13 @@ class ClaimTest:
 
 def power_note(tests: Iterable[ClaimTest]) -> str:
     """What the outlooks of these tests assume, if any has one."""
-    level = next((test.level for test in tests if test.level is not None), None)
-    if level is None:
-        return ""
-    return (
-        f"Missed gains and seed counts are rough: they assume {POWER:.0%} power, p < {level:.2g} and the spread so far."
-    )
+    levels = " or ".join(dict.fromkeys(f"{test.level:.2g}" for test in tests if test.level is not None))
+    assumed = f"{POWER:.0%} power, p < {levels} and the spread so far"
+    return f"Missed gains and seed counts are rough: they assume {assumed}." if levels else ""
 
 
 def judge_claims(tables: Iterable[TableRuns], papers: Iterable[Paper]) -> list[ClaimTest]:
-    """Holm's correction spans every test made here. A variation is tested too, under its own name."""
+    """Holm's correction spans all of one paper's tests. A variation is tested too, under its own name."""
     claims = [(paper, claim) for paper in papers for claim in paper.claims]
     tests, made = [], set()
     for table_runs, (paper, claim) in product(tables, claims):
@@ -115,7 +113,7 @@ def judge_claims(tables: Iterable[TableRuns], papers: Iterable[Paper]) -> list[C
                 continue
             made.add(subject)
             tests.append(_test(paper, claim, table_runs, places))
-    return _corrected(tests)
+    return [test for own in grouped(tests, lambda test: test.paper).values() for test in _corrected(own)]
 
 
 def _corrected(tests: list[ClaimTest]) -> list[ClaimTest]:
@@ -158,4 +156,6 @@ def _test(paper: Paper, claim: PaperClaim, table_runs: TableRuns, places: tuple[
     if objections or len(gains) < FEWEST_SEEDS:
         return test
     interval, p_value = paired_test(gains)
+    if p_value is None:
+        return dataclasses.replace(test, objection="every seed gives the same gain, so there is no spread to test")
     return dataclasses.replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))

@@ -20,7 +20,7 @@ from oclbench_reports.verification import Verification
 
 GAIN_NOTE = (
     "A gain is in points, paired by seed, with its 95% interval, and is positive if it favours the claim. "
-    f"A claim is decided at p < {LEVEL}, after Holm's correction over all tests; the intervals are not corrected."
+    f"A claim is decided at p < {LEVEL}, after Holm's correction within its paper; the intervals are not corrected."
 )
 MOST_TESTS_SHOWN = 3  # of one claim; more are summed up
 

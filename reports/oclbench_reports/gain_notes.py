@@ -18,7 +18,7 @@ def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
             "(two-sided paired t-test, not corrected for multiple comparisons)."
         )
     if any(value.gain and not value.gain.interval for value in gains):
-        found.append("A gain on one seed has no interval and no test.")
+        found.append("A gain on one seed has no interval and no test, nor has one that is the same on every seed.")
     if any(value.shows_count for value in gains):
         found.append("A number above a gain counts the seeds that both rows have.")
     if one_sided := [table_runs.row_name(at.row) for at in table_runs.pairings if table_runs.is_tuned_alone(at)]:

@@ -86,7 +86,7 @@ def claim_listing(claims: Sequence[ClaimTest]) -> Listing:
     metrics = " or ".join(dict.fromkeys(metric_name(test.metric) for test in claims)) or "a metric"
     explanation = (
         f"The gain in {metrics} over shared seeds, with its paired 95% t interval. "
-        f"The p-values have Holm's correction over this list, and decide at {LEVEL}; "
+        f"The p-values have Holm's correction within each paper, and decide at {LEVEL}; "
         f"the intervals have none. Not run: {len(claims) - len(rows)}."
     )
     return Listing("Claims", explanation, ["Table", "Claim", "Where", "n", "Difference", "p", "Outcome"], rows)

@@ -133,12 +133,8 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     """Covers every built-in table and every paper's, or those asked for, whether or not they have been run."""
     literature = results.literature
     names = list(literature.tables) if is_everything(asked) else [_table_id(name, results) for name in asked]
-    tables = []
-    for name in dict.fromkeys(names):
-        if name in literature.tables:
-            unrun = TableRuns(Manifest(table_id=name, table=literature.tables[name], cells=[]), {})
-            tables.append(results.tables.get(name, unrun))
-            tables += [each for each in results.tables.values() if each.table_id == name and each.name != name]
+    variants = {name: _with_variations(name, results) for name in literature.tables}
+    tables = [each for name in dict.fromkeys(names) for each in variants.get(name, [])]
 
     cells = [
         (table_runs, place, comparison)
@@ -149,8 +145,16 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     ]
     sources = {comparison.published.table for _, _, comparison in cells}
     repeated = [group for group in literature.disagreements() if any(number.table in sources for number in group)]
-    claims = judge_claims(tables, literature.papers)
+    # Every claim is tested, so that a verdict does not depend on which tables were asked for.
+    tested = judge_claims([each for own in variants.values() for each in own], literature.papers)
+    claims = [test for test in tested if test.table in {each.name for each in tables}]
     return Verification(margin, cells, claims, repeated, literature.unmatched, tables)
+
+
+def _with_variations(name: str, results: Results) -> list[TableRuns]:
+    unrun = TableRuns(Manifest(table_id=name, table=results.literature.tables[name], cells=[]), {})
+    variations = [each for each in results.tables.values() if each.table_id == name and each.name != name]
+    return [results.tables.get(name, unrun), *variations]
 
 
 def _table_id(name: str, results: Results) -> str:

@@ -127,3 +127,21 @@ def test_a_predictors_row_shows_its_accuracy_of_the_same_runs():
     assert "ER (mean): its runs have no predictor 'mean' (they have moe)." in report().caption
     assert csv()["mean"].fillna(0).tolist() == [40, 61, 0]
     assert csv().gain["ER (moe)"] == 21
+
+
+def test_the_same_gain_on_every_seed_is_not_significant():
+    for run in table_file(ER, WITH, seeds=2):
+        finish(run, 50 + run.seed + 1.25 * run.setup.method.endswith("ema"))
+    report()
+    line = csv().loc["ER + EMA"]
+    assert (line.gain, line[["gain_low", "gain_high", "p"]].isna().all()) == (1.25, True)
+    assert "*" not in "".join(row("t", "ER + EMA"))
+
+
+def test_the_page_gives_each_metrics_own_key():
+    finish_all(table_file(ER, metrics='["acc", "forgetting"]'))
+    report()
+    page, macros = (Path("bench-report", name).read_text() for name in ("index.html", "macros.tex"))
+    for key in ("t/digits/20/er/acc", "t/digits/20/er/forgetting"):
+        assert f"\\benchcell{{{key}}}" in page
+        assert f"\\benchdefine{{{key}}}" in macros

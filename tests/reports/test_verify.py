@@ -207,6 +207,10 @@ def test_claims_use_shared_seeds_and_holms_correction(bench):
         elif run.seed < 4:
             finish(run, 10 + 15 * run.seed + gains[run.setup.buffer][run.seed])
     tests = [test for test in verified(bench, "--table", 1)[2]["claims"] if test["seeds"]]
+    for run in planned("pocl-6", methods=["cls-er", "pocl"]):  # another paper's claim, which changes none of these
+        finish(run, 40 + run.seed * (1 + (run.setup.method == "pocl")))
+    everything = [test for test in verified(bench)[2]["claims"] if test["seeds"]]
+    assert everything[:3] == tests != everything
     assert [(test["seeds"], test["outcome"]) for test in tests] == [
         (4, "supported"),
         (4, "contradicted"),

@@ -36,12 +36,15 @@ def summarise(values: Sequence[float], spread: Literal["std", "ci95"] = "std") -
     return Summary(fmean(values), deviation)
 
 
-def paired_test(differences: Sequence[float]) -> tuple[Interval, float]:
-    """The 95% t interval of the mean difference, and the two-sided p-value of its being zero."""
+def paired_test(differences: Sequence[float]) -> tuple[Interval, float] | tuple[None, None]:
+    """The 95% t interval of the mean difference, and the two-sided p-value of its being zero.
+
+    Equal differences give neither: they are a coincidence of a few seeds, or show that the seed changes nothing.
+    """
     from scipy.stats import ttest_1samp
 
-    if max(differences) - min(differences) < 1e-9:  # no spread, so no t statistic
-        return Interval(differences[0], differences[0]), 1.0 if abs(differences[0]) < 1e-9 else 0.0
+    if max(differences) - min(differences) < 1e-9:
+        return (Interval(0, 0), 1.0) if abs(differences[0]) < 1e-9 else (None, None)
     test = ttest_1samp(differences, 0)
     return Interval(*map(float, test.confidence_interval())), float(test.pvalue)
 

@@ -63,5 +63,9 @@ def details(sheet: Sheet, place: CellAddress) -> dict[str, Any]:
         "settings": sorted(as_assignments(settings)),
         "data": cell.records[0].data if cell.records else None,
         "command": completed(cell.command, seeds) if cell.command else "",
-        "macro": macro_key(sheet.keys[place], names[0]),
+        "macros": {
+            metric_name(name): macro_key(sheet.keys[place], name)
+            for name in names
+            if sheet.values.by_cell[place, name].summary
+        },
     }
