@@ -10,6 +10,7 @@ import pytest
 from oclbench.exchange import bundle
 from oclbench.exchange.imported import imported_record
 from oclbench.records.plugin_archive import ArchivedPlugin
+from oclbench.records.record import Record
 
 RESULTS = Path("results")
 
@@ -21,6 +22,13 @@ def one_record(own_folder):
 
 def names_in(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def archive(digest, sources):
+    """A plug-in, with a record that used it."""
+    ArchivedPlugin(name="main.py", digest=digest, origin=f"../{digest}.py", sources=sources).save(RESULTS)
+    record = imported_record([[90], [60, 80]], digest, "cifar10", 200, 0)
+    record.model_copy(update={"plugins": {"main.py": digest}}).save(RESULTS)
 
 
 def fill_the_disk(*_):
@@ -76,8 +84,8 @@ def test_each_version_keeps_its_own_files_inside_the_bundle_and_report_runs_none
     }
     strays = {"../../../../outside.py": "", str(Path("absolute.py").resolve()): "", "main.py/under.py": ""}
     for digest, sources in versions.items():
-        ArchivedPlugin(name="main.py", digest=digest, sources=sources | strays).save(RESULTS)
-    status, printed = bench("export", "--out", "bundle")
+        archive(digest, sources | strays)
+    status, printed = bench("export", "--out", "bundle", "--allow-identifying")
     assert status == 0
     assert all(f"left out {name}" in printed for name in strays)
     written = {path.as_posix() for path in Path().rglob("*.py")}
@@ -87,3 +95,49 @@ def test_each_version_keeps_its_own_files_inside_the_bundle_and_report_runs_none
         assert values["NAME"] == letter
     assert bench("report", "--results", "bundle/results", "--tables-only")[0] == 0
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "is_telling"),
+    [
+        ("__author__ = 'A. Nonymous'", True),
+        ("# Author: A. Nonymous", True),
+        ("# write to a.nonymous@cs.example.edu", True),
+        ("LOGS = '/mnt/lab7/logs'", True),
+        (r"LOGS = r'C:\Users\anon'", True),
+        ("WANDB_API_KEY = 'f00ba7'", True),
+        ("login('from-the-environment')", True),
+        ("@torch.no_grad()\ndef f(x, w):\n    return x@w.T + x@self.fc(x) / w / 2", False),
+        ("#!/usr/bin/env python\n# https://arxiv.org/abs/2004.07211\nclass_token = None", False),
+    ],
+)
+def test_an_export_is_refused_if_any_text_is_telling(bench, monkeypatch, line, is_telling):
+    monkeypatch.setenv("LAB_TOKEN", "from-the-environment")
+    archive("one", {"main.py": f"import torch\n{line}\n"})
+    status, printed = bench("export")
+    assert (status, Path("bench-export").exists()) == ((2, False) if is_telling else (0, True)), printed
+
+
+def test_records_are_scanned_too(bench):
+    record = imported_record([[90]], "Mine", "cifar10", 200, 0)
+    record.model_copy(update={"options": {"weights": "/mnt/lab7/weights.pt"}}).save(RESULTS)
+    status, printed = bench("export")
+    assert (status, "/mnt/lab7/weights.pt" in printed) == (2, True)
+
+
+def test_only_what_a_report_needs_leaves(bench):
+    paper = 'name = "Acme"\nprefix = "acme-"\nruns = 3\ntables = ["acme-1.toml"]\n'
+    files = {"paper.toml": paper, "numbers.csv": "table\n", "acme-1.toml": "", "notes.txt": "", ".git/config": ""}
+    for name, text in files.items():
+        (path := RESULTS / "papers/acme" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    archive("abandoned", {"main.py": "OLD = 1"})
+    Path("abandoned.py").write_text("NEW = 1")
+    assert bench("export")[0] == 0
+    assert names_in("bench-export/results/papers/acme") == ["acme-1.toml", "numbers.csv", "paper.toml"]
+    assert names_in("bench-export") == ["README.md", "requirements.txt", "results"]
+    assert names_in("bench-export/results/cifar10") == ["theirs"]
+
+
+def test_every_field_of_a_record_is_listed_or_knowingly_left_out():
+    assert set(Record.model_fields) - set(bundle._FIELDS) == {"error", "created"}

@@ -69,7 +69,8 @@ def test_a_method_joins_a_table_goes_stale_and_is_exported(bench):
     MINE.unlink()
     shutil.unpack_archive("bundle.zip", "bundle")
     assert bench("report", "--results", "bundle", "--out", "theirs", "--tables-only")[0] == 0
-    tables = sorted(Path("bench-report").glob("table-*"))
+    tables = sorted(Path("bench-report").glob("table-1*"))
+    assert not list(Path("theirs").glob("table-other*"))  # the abandoned version stayed behind
     assert [path.read_text() for path in tables] == [Path("theirs", path.name).read_text() for path in tables]
     command = next(
         line

@@ -48,7 +48,7 @@ def test_a_broken_logger_costs_a_note(monkeypatch):
     assert notes == ["goes on without wandb (no network)"]
 
 
-def test_a_bundle_leaves_out_what_identifies_and_warns_of_the_rest(bench, monkeypatch):
+def test_a_bundle_leaves_out_what_identifies_and_refuses_the_rest(bench, monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "zebulon")
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu17.example.org")
     table = 'title = "By Zebulon"\nprotocol = "demo"\nmetrics = ["acc"]\nrows = [{ method = "er" }]\n'
@@ -61,8 +61,9 @@ def test_a_bundle_leaves_out_what_identifies_and_warns_of_the_rest(bench, monkey
     assert "c0ffee" in path.read_text()
 
     status, printed = bench("export")
-    assert status == 0
+    assert (status, Path("bench-export").exists()) == (2, False)
     assert "tables/mine.toml, line 1: Zebulon" in printed
+    assert bench("export", "--allow-identifying")[0] == 0
     everything = "".join(path.read_text() for path in Path("bench-export").rglob("*") if path.is_file())
     assert not any(text in everything for text in ("gpu17", "c0ffee", str(Path.cwd())))
     assert "1 done, 1 to run" in bench("run", "--table", "bench-export/tables/mine.toml", "--seeds", 2, "--dry-run")[1]

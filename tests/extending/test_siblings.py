@@ -3,14 +3,12 @@
 import pickle
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import oclbench
 from oclbench import InputError, Method
-from oclbench.api.classes import plugin_of
 from oclbench.checking import inputs, repeatability
 from oclbench.checking.checks import run_check
 from oclbench.checking.probe import Probe
@@ -79,13 +77,16 @@ def test_the_files_travel_with_a_queued_run():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [spec.id, "2.0"]
 
 
-def test_a_class_takes_along_what_its_module_imports(monkeypatch):
-    write({"of_a_script.py": "import of_a_lab" + METHOD + "    weight = of_a_lab.WEIGHT", "of_a_lab.py": "WEIGHT = 1"})
-    monkeypatch.syspath_prepend(Path.cwd())
-    before = plugin_of(mine := import_module("of_a_script").Mine)
-    write({"of_a_lab.py": "WEIGHT = 0"})
-    assert plugin_of(mine).digest != before.digest
-    assert plugin_of(mine).load().Mine.weight == 0
+def test_the_users_modules_elsewhere_count_in_its_id_and_libraries_do_not(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    files = {"lib/far/__init__.py": "from . import near", "lib/far/near.py": "import farther", "lib/farther.py": ""}
+    write(
+        files | {"lib/far/unused.py": "", "mine.py": "import sys\nsys.path.append('lib')\nimport far, torch" + METHOD}
+    )
+    before = spec_of("mine", registry=registry())
+    assert [Path(path) for path, _ in before.setup.input_files] == [Path(name).resolve() for name in files]
+    write({"lib/farther.py": "WEIGHT = 2"})
+    assert spec_of("mine", registry=registry()).id != before.id
 
 
 def test_a_base_class_from_beside_it_is_no_method_of_its_own():
@@ -124,7 +125,7 @@ def test_a_declared_file_counts_by_its_content():
         ("import torch\ntorch.manual_seed(0)\nMASK = torch.rand(3)" + METHOD, repeatability.repeats, None),
         ("SCALE = len(open('scale').read())" + METHOD, inputs.reads_only_declared_files, "it reads scale,"),
         ("open('scale').close()" + METHOD + "    input_files = ('scale',)", inputs.reads_only_declared_files, None),
-        ("import from_afar" + METHOD, inputs.reads_only_declared_files, "it imports from_afar"),
+        ("import from_afar" + METHOD, inputs.reads_only_declared_files, None),
     ],
 )
 def test_the_check_names_what_an_id_misses(monkeypatch, text, check, message):

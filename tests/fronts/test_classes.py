@@ -82,6 +82,131 @@ def test_it_can_be_checked(cell):
     assert checks.set_index("claim").status["It learns"] == "failed"
 
 
-def test_a_value_that_cannot_enter_the_id_is_named(cell):
-    with pytest.raises(oclbench.InputError, match="uses 'SMOOTHING', a Tensor"):
-        cell("SMOOTHING = torch.tensor(0.1)", PLAN)
+def test_a_value_that_cannot_be_copied_is_named(cell):
+    with pytest.raises(oclbench.InputError, match="uses 'SMOOTHING', which cannot be copied"):
+        cell("import threading; SMOOTHING = threading.Lock()", PLAN)
+
+
+def test_a_change_to_a_built_in_class_is_refused(cell, monkeypatch):
+    monkeypatch.setattr("oclbench_methods.er.ER.step", lambda self, batch: None)
+    with pytest.raises(oclbench.InputError, match=r"ER\.step was replaced"):
+        cell("from oclbench_methods.er import ER", PLAN.replace("Mine", "ER"))
+
+
+def test_the_users_class_is_left_as_it_is(cell):
+    step = cell("Mine.step")
+    cell(PLAN)
+    assert cell("Mine.step, Mine.__module__, Mine.__qualname__") == (step, "__main__", "Mine")
+
+
+ASKING = """
+from __future__ import annotations
+import dataclasses, enum, functools, types
+import numpy as np, torch, oclbench
+import knobs, lab.deep
+from lab.deep import Settings, get
+from random import choice
+
+class Own(oclbench.Options):
+    scale: float = oclbench.option(1.0, "unused")
+
+@dataclasses.dataclass
+class Config:
+    count: int = 1
+
+class Kind(enum.Enum):
+    ONE = 1
+    TWO = 2
+
+CONFIG, KIND, TENSOR, ARRAY, SPACE = Config(), Kind.ONE, torch.ones(1), np.ones(1), types.SimpleNamespace(n=1)
+NAMES, FACTOR, PARTIAL, LAYER = {"a", "b", "c"}, 1, functools.partial(max, 0, 1), torch.nn.Dropout(1)
+
+@functools.cache
+def cached():
+    return FACTOR
+
+def made(number):
+    return lambda: number
+
+CLOSED = made(1)
+
+class Base(oclbench.Method):
+    model_count = 1
+
+class Mine(Base):
+    name = "mine"
+    needs = frozenset({oclbench.Need.TASKS, oclbench.Need.OWN_STORE})
+    options: Own
+    later: Kind
+    count = 1
+
+    def patched(self, default=1):
+        return default
+
+    @functools.cached_property
+    def kept(self):
+        return cached()
+
+    @torch.no_grad()
+    def step(self, batch):
+        import late
+        values = [self.count, self.model_count, self.patched(), self.kept, CONFIG.count, KIND.value]
+        values += [TENSOR[0], ARRAY[0], SPACE.n, len(NAMES) - 2]
+        values += [PARTIAL(), LAYER.p, CLOSED(), knobs.N, lab.deep.N, get(), Settings.n, late.N]
+        return int(max(values)) * choice([1])
+"""
+CHANGES = [
+    "Mine.count = 2",
+    "Base.model_count = 2",
+    "Mine.patched = lambda self: 2",
+    "Mine.patched.__defaults__ = (2,)",
+    "FACTOR = 2",
+    "CONFIG.count = 2",
+    "KIND = Kind.TWO",
+    "TENSOR += 1",
+    "ARRAY[0] = 2",
+    "SPACE.n = 2",
+    "NAMES.add('d')",
+    "PARTIAL = functools.partial(max, 0, 2)",
+    "LAYER.p = 2",
+    "CLOSED = made(2)",
+    "knobs.N = 2",
+    "lab.deep.N = 2",
+    "Settings.n = 2",
+    "import late; late.N = 2",
+]
+SENDING = """
+import pickle, sys
+from oclbench.api.classes import plugin_of
+plugins = []
+for change in ["", *sys.argv[1:]]:
+    for name in ("knobs", "lab", "lab.deep", "late"):
+        sys.modules.pop(name, None)
+    exec(open("asking.py").read())
+    exec(change)
+    plugins.append(plugin_of(Mine))
+print(*(plugin.digest for plugin in plugins))
+open("sent", "wb").write(pickle.dumps([pickle.dumps(plugin) for plugin in plugins]))
+"""
+RECEIVING = """
+import pickle, sys, oclbench
+from oclbench.training.registry import parts_of
+for sent in pickle.load(open("../sent", "rb")):
+    sys.modules.pop("late", None)
+    mine = parts_of(pickle.loads(sent), oclbench.Method)["mine"]
+    print(object.__new__(mine).step(None), pickle.loads(pickle.dumps(mine.options_class()())).scale)
+"""
+
+
+def test_a_worker_gets_every_change_and_each_has_an_id_that_lasts():
+    Path("lab").mkdir()
+    Path("elsewhere").mkdir()
+    deep = "import lab\nN = 1\nclass Settings:\n    n = 1\ndef get():\n    return N"
+    files = {"asking.py": ASKING, "knobs.py": "N = 1", "late.py": "N = 1", "lab/__init__.py": "", "lab/deep.py": deep}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    ids, again = (subprocess.check_output([sys.executable, "-c", SENDING, *CHANGES]).split() for _ in range(2))
+    assert ids == again
+    assert len(set(ids)) == 1 + len(CHANGES)
+    answers = subprocess.check_output([sys.executable, "-c", RECEIVING], cwd="elsewhere", text=True).splitlines()
+    assert answers == ["1 1.0"] + ["2 1.0"] * len(CHANGES)

@@ -256,10 +256,12 @@ def shuffled_folder(draw, runs):
             run, acc = draw.choice(runs), float(draw.randrange(100))
             status = draw.choice(["done"] * 5 + ["diverged", "failed"])
             record = Record.of(run, status, accuracy=[[90], [acc, acc]], class_order=[[0], [1]])
-            record.save(RESULTS)
-            before = files.get(path := record.path_in(RESULTS))
-            if status != "failed" or not before or before.is_damaged or before.status == "failed":
-                files[path] = File(run, turn, status, acc)
+            in_place = [path for path in files if run.id in path.name]
+            if status != "failed" or all(files[each].is_damaged or files[each].status == "failed" for each in in_place):
+                files = {path: file for path, file in files.items() if path not in in_place}
+                files[record.save(RESULTS)] = File(run, turn, status, acc)
+            else:
+                assert record.save(RESULTS) is None
             continue
         path = draw.choice(sorted(files))
         target = RESULTS / draw.choice(["archive", "micro", "zzz/deep"]) / f"{draw.random()}.json"

@@ -75,7 +75,7 @@ def test_tsne_keeps_classes_apart_and_is_repeatable():
         finish(run)
     labels = np.arange(16) % 2
     values = np.random.default_rng(0).normal(20 * labels[:, None], 1, (16, 4))
-    save_features(Features(values.astype(np.float16), labels), RESULTS, runs[1].id)
+    save_features(Features(values.astype(np.float16), labels), RESULTS, load_records(RESULTS)[0][runs[1].id])
     dots, again = (plotted("tsne").axes[0].collections[0] for _ in range(2))
     points, colours = dots.get_offsets().data, dots.get_facecolors()
     assert points.tolist() == again.get_offsets().tolist()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, TypeVar
 
-from oclbench.api.classes import is_built_in, plugin_of
+from oclbench.api.classes import is_built_in, plugin_of, require_unpatched
 from oclbench.specs.typed import as_typed, from_typed
 from oclbench.workflows.requests import Asked
 from oclbench.workflows.values import several
@@ -50,8 +50,10 @@ def request_of(kind: type[Request], arguments: Mapping[str, Any]) -> Request:
     if "plugins" in given:
         methods = [each for name in _NAMED_OR_CLASSES for each in several(given.get(name, []))]
         settings = given["settings"].values() if isinstance(given.get("settings"), Mapping) else []
-        classes = [each for each in (*methods, *settings) if isinstance(each, type) and not is_built_in(each)]
-        own = [*several(given["plugins"]), *classes]
+        classes = [each for each in (*methods, *settings) if isinstance(each, type)]
+        for each in classes:
+            require_unpatched(each)
+        own = [*several(given["plugins"]), *(each for each in classes if not is_built_in(each))]
         given["plugins"] = [plugin_of(each) if isinstance(each, type) else each for each in own]
         for name in _NAMED_OR_CLASSES:
             if not isinstance(given.get(name, ""), str):

@@ -1,6 +1,6 @@
 """`load_model`."""
 
-from oclbench.api.arguments import StrPath, request_of
+from oclbench.api.arguments import Plugins, StrPath, request_of
 from oclbench.api.wording import naming_arguments
 from oclbench.training.trained import TrainedModel
 from oclbench.workflows import models
@@ -14,12 +14,14 @@ def load_model(
     buffer: int | None = None,
     seed: int | None = None,
     *,
+    plugins: Plugins = (),
+    trust: bool = False,
     device: str = "cpu",
     results: StrPath = "results",
     data: StrPath | None = None,
 ) -> TrainedModel:
     """The model that a run kept, with its data. `run` is the run's id, or its method, which the next three narrow.
 
-    It runs the code of the run's plug-ins, as the results folder has kept it.
+    A run with plug-ins needs their code: give the files or classes in `plugins`, or `trust` the results folder's copy.
     """
     return models.load_model(request_of(ModelRequest, locals()))

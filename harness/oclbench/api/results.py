@@ -100,8 +100,8 @@ def import_matrix(
 
 
 @naming_arguments
-def export(out: StrPath = "bench-export", *, results: StrPath = "results") -> Path:
-    """Writes the bundle of `bench export`, to a new folder or a .zip file, and warns of lines that may identify you."""
+def export(out: StrPath = "bench-export", *, allow_identifying: bool = False, results: StrPath = "results") -> Path:
+    """Writes the bundle of `bench export`, to a new folder or a .zip file. It refuses if any text may identify you."""
     exported = exchange.export(request_of(requests.ExportRequest, locals()), notebook := Notebook())
     for line in exported.identifying:
         notebook.warn(f"this may identify you: {line}")

@@ -15,7 +15,7 @@ _INTERRUPTIONS = (3, 2 * STEPS + 7)  # in the first task, and late in the third
 
 def repeats(probe: Probe) -> CheckResult:
     for plugin in probe.spec().setup.plugins:
-        if not plugin.is_installed and (name := drawn_on_import(plugin)):
+        if plugin.is_file and (name := drawn_on_import(plugin)):
             return failed(f"{name} is drawn as the file is loaded, with no seed. Draw it in `setup`")
     return ok() if probe.is_repeatable else failed(f"two runs differ: {cause_of_difference(probe)}")
 

@@ -126,6 +126,7 @@ def import_(
 
 def export(
     out: Annotated[Text, flag("--out", "PATH", "A new folder, or a .zip file. Default: bench-export.")] = None,
+    allow_identifying: Annotated[bool, flag("--allow-identifying", None, "Export even what may identify you.")] = False,
     results: o.Results = None,
 ) -> None:
     """Write an anonymous bundle for reviewers.

@@ -1,7 +1,6 @@
 """An anonymous bundle for reviewers: all that `bench report` reads, and all that repeats the runs."""
 
 import io
-import shutil
 import tokenize
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -10,17 +9,28 @@ from importlib import metadata
 from pathlib import Path
 
 import tomli_w
+from pydantic import BaseModel
 
 from oclbench.records.commands import completed
+from oclbench.records.formats import read_bounded
 from oclbench.records.illustrations import load_illustrations
+from oclbench.records.inputs import InputPlaces, input_states
 from oclbench.records.manifests import Manifest, load_manifests, save_manifests
-from oclbench.records.plugin_archive import ArchivedPlugin, load_archive
+from oclbench.records.plugin_archive import ArchivedPlugin, load_archive, stale_ids
 from oclbench.records.record import Record, load_records
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
 from oclbench.support.grouping import grouped
+from oclbench.support.validation import read_toml
 
 _PINNED = ("oclbench", "torch", "numpy", "scipy", "pillow", "pydantic", "scikit-learn", "matplotlib", "seaborn")
+_SOFTWARE = (*_PINNED, "python", "cuda", "cudnn", "driver", "cpu_capability", "system")
+_FIELDS = (
+    *("format", "id", "setup", "status", "method", "dataset", "buffer", "seed", "imported", "label", "revisions"),
+    *("plugins", "input_files", "other_inputs", "settings", "options", "data", "class_order", "cost", "execution"),
+    *("accuracy", "anytime", "task_confusion", "class_correct", "class_total", "class_confusion", "within_task"),
+    *("other_accuracy", "traces"),
+)
 _README = """# Results and how to repeat them
 
     pip install -r requirements.txt    # oclbench itself installs from its source
@@ -41,25 +51,53 @@ def write_bundle(results: Path, out: Path) -> tuple[int, list[str]]:
     (records, problems), (manifests, more_problems) = load_records(results), load_manifests(results)
     if not records:
         raise InputError(f"There are no records in {results}. Run something first, or name the folder with --results.")
+    # A stale record that no table shows is of an abandoned version, and so is its code.
+    shown = {cell.setup for manifest in manifests.values() for cell in manifest.cells}
+    abandoned = stale_ids((record for record in records.values() if record.setup not in shown), results)
+    records = {key: record for key, record in records.items() if key not in abandoned}
     for record in records.values():
         _anonymous(record).save(out / "results")
     save_manifests([each.model_copy(update={"created": 0.0}) for each in manifests.values()], out / "results")
     illustrations, unread = load_illustrations(results)
-    problems += more_problems + unread
+    problems += more_problems + unread + _copy_papers(results, out / "results")
     for illustration in illustrations.values():
         illustration.save(out / "results")
-    if (results / "papers").is_dir():
-        shutil.copytree(results / "papers", out / "results" / "papers")
     for manifest in manifests.values():
         table = manifest.base.model_dump(mode="json", exclude_defaults=True)
         write_text(out / "tables" / f"{manifest.name}.toml", tomli_w.dumps(table))
-    archive = load_archive(results)
-    for plugin in archive.values():
-        plugin.model_copy(update={"origin": f"../{_folder(plugin)}/{plugin.name}", "used": 0.0}).save(out / "results")
+    used = {key for record in records.values() for key in record.plugins.values()}
+    archive = {key: plugin for key, plugin in load_archive(results).items() if key in used}
+    for order, plugin in enumerate(sorted(archive.values(), key=lambda each: each.used)):
+        origin = f"../{_folder(plugin)}/{plugin.name}" if plugin.origin else ""
+        plugin.model_copy(update={"origin": origin, "used": order}).save(out / "results")
         problems += _write_sources(plugin, out / _folder(plugin))
+    for (setup, content), state in input_states(results).items():
+        InputPlaces(setup=setup, changed=[content] * (state == "changed" and setup in shown)).save(out / "results")
+    read = dict.fromkeys(name for record in records.values() for name in record.input_files | record.other_inputs)
+    problems += [f"{name}, which some runs read. To repeat them, reviewers need it too." for name in read]
     write_text(out / "requirements.txt", _requirements(records.values()))
     write_text(out / "README.md", _readme(manifests.values(), records, archive))
     return len(records), problems
+
+
+def _copy_papers(results: Path, out: Path) -> list[str]:
+    """The files that a report reads from each paper's folder, and no other. Returns the problems met."""
+    problems = []
+    for paper in sorted(results.glob("papers/*/paper.toml")):
+        try:
+            for name in (paper.name, "numbers.csv", *read_toml(_PaperFiles, paper).tables):
+                target = (out / paper.parent.relative_to(results) / name).resolve()
+                if not target.is_relative_to(out.resolve()):
+                    raise InputError(f"{paper}: its table {name} is outside the results folder.")
+                with replacing(target) as file:
+                    file.write(read_bounded(paper.parent / name))
+        except InputError as error:
+            problems.append(str(error))
+    return problems
+
+
+class _PaperFiles(BaseModel):
+    tables: list[str] = []
 
 
 def _folder(plugin: ArchivedPlugin) -> str:
@@ -84,13 +122,12 @@ def _write_sources(plugin: ArchivedPlugin, folder: Path) -> list[str]:
 
 
 def _anonymous(record: Record) -> Record:
-    """A commit can be searched for, and the error of a failed run can say anything."""
-    record = record.model_copy(deep=True)
-    if record.execution:
-        record.execution.environment.pop("commit", None)
-    if record.status == "failed":
-        record.error = "left out of this bundle"
-    return record
+    """With the listed fields alone. A commit can be searched for, and the error of a failed run can say anything."""
+    values = record.model_dump(include=set(_FIELDS))
+    if execution := values["execution"]:
+        execution["environment"] = {key: text for key, text in execution["environment"].items() if key in _SOFTWARE}
+    error = "left out of this bundle" if record.status == "failed" else record.error
+    return Record.model_validate(values | {"error": error, "created": 0})
 
 
 def _requirements(records: Iterable[Record]) -> str:
@@ -124,7 +161,9 @@ def _command(command: str, records: list[Record], archive: Mapping[str, Archived
     """With the bundle's own copy of each plug-in, in the version that ran."""
     used = {name: archive[key] for name, key in records[0].plugins.items() if key in archive}
     copies = {name: f"{_folder(plugin)}/{plugin.name}" for name, plugin in used.items() if not plugin.is_installed}
-    return completed(command, sorted(record.seed for record in records), copies)
+    line = completed(command, sorted(record.seed for record in records), copies)
+    classes = [name for name, plugin in used.items() if plugin.is_class]
+    return f"# once {classes[0]}, which ran as a class, is made a whole file: {line}" if classes else line
 
 
 def zip_bundle(folder: Path) -> Path:

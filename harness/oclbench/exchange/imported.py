@@ -59,8 +59,7 @@ def imported_record(
 
 def save_alone(record: Record, results: Path) -> None:
     """In place of any copy that was filed under another spelling of its name."""
-    record.save(results)
-    path = record.path_in(results)
-    for copy in path.parent.parent.glob(f"*/{path.name}"):
-        if not copy.samefile(path):
+    path = record.save(results)
+    for copy in path.parent.parent.glob(f"*/*-{record.id}.*json") if path else ():
+        if path and not copy.samefile(path):
             copy.unlink()

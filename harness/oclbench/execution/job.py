@@ -16,8 +16,10 @@ from oclbench.execution.estimate import life_size_key
 from oclbench.execution.pacing import Pacer
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
+from oclbench.records.inputs import InputPlaces
 from oclbench.records.kept import features_path, model_path
 from oclbench.records.record import Execution, Record
+from oclbench.specs.input_files import is_unchanged
 from oclbench.specs.plugins import describe_error, installed_plugin
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError, without_folders
@@ -101,6 +103,10 @@ class Job:
         except Exception as error:
             return self.fail(describe_error(error), traceback.format_exc())
         if record:
+            setup = self.spec.setup
+            InputPlaces(setup=setup.id, files=dict(setup.input_files + setup.undeclared_files())).save(
+                workspace.results
+            )
             record.save(workspace.results)
             workspace.log(self.spec.id).unlink(missing_ok=True)
             checkpoints.remove()
@@ -129,6 +135,8 @@ class Job:
         if (run := self._build(status)) is None:
             return None
         saved = checkpoints.load(self.spec.id)
+        if saved and not all(map(is_unchanged, saved.get("read", ()))):
+            raise UnfitStateError("a file that it read has changed")
         execution = self._execution(saved["execution"] if saved else None)
         first_step, graphed_before = saved["cost"]["steps"] if saved else 0, execution.graphed_steps or 0
         status.resumed_at = first_step / run.learner.stream.steps
@@ -143,7 +151,8 @@ class Job:
             return execution.model_copy(update=replayed)
 
         def state() -> dict[str, Any]:
-            return run.state() | {"execution": executed().model_dump(), "attempt": token}
+            read = self.spec.setup.undeclared_files()
+            return run.state() | {"execution": executed().model_dump(), "attempt": token, "read": read}
 
         def check_memory() -> None:
             if failed_allocations(self.slot.device) > failures_before:
@@ -192,7 +201,7 @@ class Job:
             for path in kept:
                 path.unlink(missing_ok=True)
         elif self.spec.keeps_model or kept[0].exists():
-            keep_model(run.learner, run.test, results)
+            keep_model(run.learner, run.test, results, record)
         return record
 
     @property

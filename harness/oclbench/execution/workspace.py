@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+from oclbench.support.files import write_text
+
 
 @dataclass(frozen=True)
 class Workspace:
     results: Path
     checkpoint_folder: Path | None = None
+
+    def hide_from_git(self) -> None:
+        """Working files differ between machines, and would conflict when two results folders are merged."""
+        if not (path := self.results / ".gitignore").exists():
+            write_text(path, "checkpoints/\nclaims/\nlogs/\nreruns/\nslurm/\n")
 
     @property
     def claims(self) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 from oclbench.networks import Architecture
 from oclbench.planning.inherited import flattened, inherited
 from oclbench.planning.networks import network_name, with_network
-from oclbench.specs.input_files import declared_files
+from oclbench.specs.input_files import content_digest, declared_files
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.specs.settings import Settings, declared
 from oclbench.support.errors import InputError
@@ -68,6 +68,7 @@ def resolve(
         for add_on in add_ons:
             own_values = dict(own_options(options, add_on))
             files += declared_files([add_on], {"dataset": data.name, **dict(settings), **own_values})
+        files += tuple((str(path), content_digest(str(path))) for each in plugins for path in each.modules_elsewhere)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     return Setup(

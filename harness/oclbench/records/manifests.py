@@ -1,6 +1,6 @@
 """Manifests: which runs fill which cell of a table, so that a report needs no method code.
 
-Each is named by its content, so results folders merge by copying.
+Each is named by its content and never rewritten, so results folders merge by copying and by git.
 """
 
 import re
@@ -222,5 +222,7 @@ def save_manifests(manifests: Iterable[Manifest], results: Path) -> None:
     for manifest in manifests:
         known = existing.get(manifest.identity)
         if known is None or merge([known, manifest]).content() != known.content():
-            path = results / "manifests" / f"{manifest.name}-{digest(manifest.content())}.manifest"
-            write_json(path, manifest.model_dump(mode="json"))
+            path = (
+                results / "manifests" / f"{manifest.name}-{digest(values := manifest.model_dump(mode='json'))}.manifest"
+            )
+            write_json(path, values)

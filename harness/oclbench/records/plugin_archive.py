@@ -9,10 +9,12 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from oclbench.records.formats import read_all
+from oclbench.records.inputs import input_states
 from oclbench.records.record import Record
 from oclbench.specs.plugins import Plugin, read_plugin
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
+from oclbench.support.hashes import digest
 
 PLUGIN_FORMAT = 1
 
@@ -25,10 +27,13 @@ class ArchivedPlugin(BaseModel):
     origin: str = ""  # the file, relative to the results folder
     used: float = Field(default_factory=time.time)
     is_stale: bool = False
+    is_class: bool = False  # if so, `sources` is only to be read, and what ran is kept with the run's model
     sources: dict[str, str]
 
     def save(self, results: Path) -> None:
-        write_json(results / "plugins" / f"{self.digest}.plugin", self.model_dump(mode="json"))
+        """Under a name that follows its content, so that results folders merge by copying and by git."""
+        values = self.model_dump(mode="json")
+        write_json(results / "plugins" / f"{self.digest}-{digest(values)[:8]}.plugin", values)
 
 
 def archive_plugins(used: Iterable[Plugin], files: Mapping[Plugin, Path], results: Path) -> None:
@@ -39,6 +44,7 @@ def archive_plugins(used: Iterable[Plugin], files: Mapping[Plugin, Path], result
             name=plugin.name,
             digest=plugin.digest,
             is_installed=plugin.is_installed,
+            is_class=bool(plugin.pickled),
             origin=origin,
             sources=dict(plugin.sources),
         )
@@ -52,19 +58,33 @@ def load_archive(results: Path) -> dict[str, ArchivedPlugin]:
     found = sorted(read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[0], key=lambda each: each.used)
     current = {(each.name, each.origin): each.digest for each in found}
     for name, origin in current:
-        with suppress(InputError, OSError):
-            current[name, origin] = read_plugin(results / origin).digest
+        if (results / origin).is_file():
+            current[name, origin] = ""  # if it no longer parses
+            with suppress(InputError, OSError):
+                current[name, origin] = read_plugin(results / origin).digest
     for each in found:
         each.is_stale |= current[each.name, each.origin] != each.digest
     return {each.digest: each for each in found}
 
 
 def archive_problems(results: Path) -> list[str]:
-    """The records of a plug-in whose copy is damaged cannot be told stale."""
-    return read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[1]
+    """Why some plug-ins cannot be checked for changes: their copy is damaged, or their file is gone."""
+    gone = [each for each in load_archive(results).values() if each.origin and not (results / each.origin).is_file()]
+    return read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[1] + [
+        f"the test of whether {each.name} has changed: it cannot be checked, since there is no file at "
+        f"{os.path.normpath(results / each.origin)}. Repeat `bench run` with its present path."
+        for each in gone
+        if not each.is_stale
+    ]
 
 
 def stale_ids(records: Iterable[Record], results: Path) -> set[str]:
-    """The records whose plug-in has changed since."""
-    stale = {digest for digest, archived in load_archive(results).items() if archived.is_stale}
-    return {record.id for record in records if stale.intersection(record.plugins.values())}
+    """The records whose plug-in has changed since, or a file that it read."""
+    stale = {key for key, archived in load_archive(results).items() if archived.is_stale}
+    changed = {key for key, state in input_states(results).items() if state == "changed"}
+    return {
+        record.id
+        for record in records
+        if stale.intersection(record.plugins.values())
+        or any((record.setup, key) in changed for key in (*record.input_files.values(), *record.other_inputs.values()))
+    }

@@ -9,9 +9,12 @@ from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_valid
 
 from oclbench.records.copies import counted_records
 from oclbench.records.formats import Id, Many, read_each
+from oclbench.records.inputs import InputStates, input_states
+from oclbench.specs.input_files import InputFiles
 from oclbench.specs.runs import DatasetInfo, RunSpec
 from oclbench.support.files import write_json
 from oclbench.support.gc_pause import uncollected
+from oclbench.support.hashes import digest
 
 RECORD_FORMAT = 1
 # A confusion matrix after every task would make a record grow with the cube of the tasks.
@@ -80,7 +83,8 @@ class Record(BaseModel):
     setup: str
     revisions: dict[str, int]
     plugins: dict[str, str] = {}  # the digest of each one's code, by name
-    input_files: dict[str, str] = {}  # likewise, of the files that they read
+    input_files: dict[str, str] = {}  # likewise, of the files that they declare or import
+    other_inputs: dict[str, str] = {}  # and of those that they were seen to read, which are not in the id
     imported: bool = False
     label: str = ""  # of an imported method, as it was typed
     # Plain dictionaries, so that a record opens whatever becomes of the settings' classes.
@@ -157,25 +161,47 @@ class Record(BaseModel):
             setup=setup.id,
             revisions=setup.revisions,
             plugins={plugin.name: plugin.digest for plugin in setup.plugins},
-            input_files={Path(path).name: content for path, content in setup.input_files},
+            input_files=_by_name(setup.input_files),
+            other_inputs=_by_name(setup.undeclared_files()),
             settings=setup.settings.model_dump(mode="json"),
             options=setup.options.model_dump(mode="json"),
             data=setup.data,
             **outcome,
         )
 
-    def path_in(self, results: Path) -> Path:
-        return _path(results, self.dataset, self.method, self.buffer, self.seed, self.id)
+    @property
+    def outcome(self) -> str:
+        """A digest of what the run came to. It ties a kept model to its record."""
+        return digest([self.accuracy, self.model_dump(mode="json", include={"traces"})])
 
-    def save(self, results: Path) -> None:
-        """A run that was done again and failed leaves the earlier result in place.
+    def has_same_inputs(self, states: InputStates) -> bool:
+        """Whether the files that it read, and that its id does not cover, are known to be unchanged."""
+        return all(states.get((self.setup, content)) == "same" for content in self.other_inputs.values())
 
+    def save(self, results: Path) -> Path | None:
+        """Replaces the run's earlier record, unless this is a failure and that is a result. Returns the new file.
+
+        Each file is named by its time too, so that two folders with the same run merge, by copying or by git.
         Only a new record is dated. One that was read and is saved elsewhere, as in an export, tells no time.
         """
-        earlier = record_at(path := self.path_in(results))
-        if self.status != "failed" or earlier is None or earlier.status == "failed":
-            dated = {"created": time.time()} if self.created is None else {}
-            write_json(path, self.model_dump(mode="json") | dated)
+        stem = _stem(results, self.dataset, self.method, self.buffer, self.seed, self.id)
+        earlier = _files(stem)
+        if self.status == "failed" and any(each.status != "failed" for each in _read(earlier)[0].values()):
+            return None
+        dated = {"created": time.time()} if self.created is None else {}
+        path = stem.with_name(f"{stem.name}.{digest(dated)[:6]}.json" if dated else f"{stem.name}.json")
+        write_json(path, self.model_dump(mode="json") | dated)
+        for replaced in set(earlier) - {path}:
+            replaced.unlink(missing_ok=True)
+        return path
+
+
+def _by_name(files: InputFiles) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for number, (path, content) in enumerate(files, 1):
+        name = Path(path).name
+        named[f"{name} ({number})" if name in named else name] = content
+    return named
 
 
 def keeps_confusion(task: int, tasks: int) -> bool:
@@ -184,19 +210,21 @@ def keeps_confusion(task: int, tasks: int) -> bool:
     return tasks <= _MOST_TASKS_KEPT_WHOLE or task in kept
 
 
-def _path(results: Path, dataset: str, method: str, buffer: int, seed: int, run_id: str) -> Path:
+def _stem(results: Path, dataset: str, method: str, buffer: int, seed: int, run_id: str) -> Path:
     names = (dataset, method, f"m{buffer}-seed{seed}-{run_id}")
-    return results.joinpath(*(re.sub(r"[^\w+-]", "-", name) for name in names)).with_suffix(".json")
+    return results.joinpath(*(re.sub(r"[^\w+-]", "-", name) for name in names))
+
+
+def _files(stem: Path) -> list[Path]:
+    return list(stem.parent.glob(f"{stem.name}.*json"))
 
 
 def saved_record(spec: RunSpec, results: Path) -> Record | None:
-    """The record where `save` would put it, with no search of the folder."""
+    """The record that counts among those where `save` puts them, unless a file that its run read has changed."""
     setup = spec.setup
-    return record_at(_path(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id))
-
-
-def record_at(path: Path) -> Record | None:
-    return _read([path])[0].get(path)
+    found = _read(_files(_stem(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id)))[0]
+    record = counted_records(found)[0].get(spec.id)
+    return record if record and (not record.other_inputs or record.has_same_inputs(input_states(results))) else None
 
 
 def _read(paths: list[Path]) -> tuple[dict[Path, Record], list[str]]:

@@ -1,15 +1,26 @@
-"""The files that a plug-in says it reads. Their content is part of a run's id, and their place is not."""
+"""The files that a plug-in reads. Those that it declares are part of a run's id; the others are noted as it runs."""
 
 import hashlib
+import os
+import sys
+import traceback
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib.util import source_from_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from oclbench.specs.siblings import is_library
 from oclbench.support.errors import InputError
 from oclbench.support.hashes import digest
 
 InputFiles = tuple[tuple[str, str], ...]  # each path as declared, and the digest of what it holds
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_owners: dict[str, str] = {}  # each plug-in's digest, by the name of its top-level module
+_opened: dict[str, dict[str, str | None]] = defaultdict(dict)  # by plug-in and path; None for what it wrote
 
 
 def declared_files(parts: Iterable[Any], values: Mapping[str, Any]) -> InputFiles:
@@ -29,6 +40,8 @@ def content_digest(declared: str) -> str:
     path = Path(declared).expanduser()
     try:
         if not path.is_dir():
+            if path.exists() and not path.is_file():  # a pipe or a device would never end
+                raise OSError(0, "not a file")
             return _digest_of(path)
         files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
         return digest({file.relative_to(path).as_posix(): _digest_of(file) for file in files})
@@ -43,6 +56,48 @@ def require_unchanged(files: InputFiles) -> None:
     for path, planned in files:
         if content_digest(path) != planned:
             raise InputError(f"its input file {path} has changed since this run was planned")
+
+
+def is_unchanged(file: tuple[str, str]) -> bool:
+    with suppress(InputError):
+        return content_digest(file[0]) == file[1]
+    return False
+
+
+def watch_reads(module: str, plugin: str) -> None:
+    """From now on, each file that the code in this top-level module opens is put down to the plug-in's digest."""
+    if not _owners:
+        sys.addaudithook(_note)
+    _owners[module] = plugin
+
+
+def files_read(plugins: Iterable[str]) -> dict[str, str]:
+    """The digest of each, by its path. They span this process's life, since a plug-in may keep what it has read."""
+    return {path: content for key in plugins for path, content in sorted(_opened[key].items()) if content}
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or isinstance(arguments[0], int) or not (plugin := _opener()):
+        return
+    file, is_written = os.fsdecode(arguments[0]), arguments[2] & (os.O_WRONLY | os.O_CREAT)
+    with suppress(InputError, ValueError, OSError):
+        path = Path(source_from_cache(file) if file.endswith(".pyc") else file).absolute()
+        name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        if is_written:
+            _opened[plugin][name] = None
+        elif name not in _opened[plugin] and path.is_file() and not (name.startswith(_SYSTEM) or is_library(path)):
+            _opened[plugin][name] = content_digest(name)
+
+
+def _opener() -> str | None:
+    """The plug-in that is opening a file, unless that is oclbench's doing, or a library's as it is imported."""
+    for frame, _ in islice(traceback.walk_stack(sys._getframe()), 2, None):
+        package, code = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code
+        if package in _owners or package == "oclbench":
+            return _owners.get(package)
+        if code.co_name == "<module>" and is_library(Path(code.co_filename)):
+            break
+    return None
 
 
 def _digest_of(path: Path) -> str:

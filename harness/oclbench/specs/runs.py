@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from oclbench.specs.backbones import Backbone
-from oclbench.specs.input_files import InputFiles
+from oclbench.specs.input_files import InputFiles, files_read
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.settings import Options, Settings
 from oclbench.support.hashes import digest
@@ -59,6 +60,12 @@ class Setup:
     def numbering(self) -> tuple[int, ...] | None:
         """The numbering that the class order starts from, where it is not the sorted one."""
         return self.data.listed_order if self.settings.class_numbering == "listed" else None
+
+    def undeclared_files(self) -> InputFiles:
+        """Those that its plug-ins have read in this process, and that its id does not cover."""
+        declared = [Path(path).expanduser().resolve() for path, _ in self.input_files]
+        read = files_read(plugin.digest for plugin in self.plugins).items()
+        return tuple(each for each in read if not any(map(Path(each[0]).resolve().is_relative_to, declared)))
 
     @cached_property
     def id(self) -> str:

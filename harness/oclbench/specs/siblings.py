@@ -1,14 +1,17 @@
-"""The files beside a plug-in that it imports: finding them, and importing them from their text alone."""
+"""The user's files that a plug-in imports: finding them, and importing those beside it from their text alone."""
 
 import ast
 import builtins
 import linecache
 import sys
+import sysconfig
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
@@ -38,6 +41,45 @@ def with_siblings(name: str, text: str, folder: Path) -> Sources:
                     found[file] = read_source(folder / file)
                     ahead.append(file)
     return ((name, found.pop(name)), *sorted(found.items()))
+
+
+def modules_elsewhere(sources: Sources) -> list[Path]:
+    """The user's other files that these import, directly or not: through `sys.path`, or an editable install."""
+    beside = {_dotted(path).partition(".")[0] for path, _ in sources}
+    ahead: list[tuple[Path | None, str, str]] = [(None, path, text) for path, text in sources]
+    found: dict[Path, str] = {}
+    while ahead:
+        home, path, text = ahead.pop()
+        for parts, is_relative in imported_by(path, text):
+            root = home if is_relative else None if not home and parts[0] in beside else own_root(parts[0])
+            for file in _files_of(parts, root) if root else ():
+                if root and root / file not in found:
+                    found[root / file] = file
+                    ahead.append((root, file, read_source(root / file)))
+    return sorted(found, key=found.__getitem__)
+
+
+def own_root(name: str) -> Path | None:
+    """The folder from which Python imports this top-level module, unless it is a library's."""
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):  # the script itself has no specification
+        return None
+    places: list[str] = list(spec.submodule_search_locations or ()) if spec else []
+    places += [spec.origin] if spec and spec.origin and spec.has_location and not places else []
+    return next((Path(place).absolute().parent for place in places if not is_library(Path(place))), None)
+
+
+def is_library(path: Path) -> bool:
+    """Whether a file belongs to Python, to an installed package or to oclbench, and so is not the user's own."""
+    path = path.resolve()
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or any(map(path.is_relative_to, _libraries()))
+
+
+@cache
+def _libraries() -> list[Path]:
+    own = [Path(str(spec.origin)).parent for name in OWN_PACKAGES if (spec := find_spec(name))]
+    return [folder.resolve() for folder in [Path(sysconfig.get_path("stdlib")), *own]]
 
 
 def imported_by(path: str, text: str) -> Iterator[tuple[list[str], bool]]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oclbench.data.store import Dataset
 from oclbench.records.kept import Features, model_path, save_features
+from oclbench.records.record import Record
 from oclbench.support.files import replacing
 from oclbench.training.evaluation import batch_size_for, mixed, predicting
 from oclbench.training.feed import Feed
@@ -21,14 +22,15 @@ MODEL_FORMAT = 1
 _KEPT_FEATURES = 2000  # test images; t-SNE of more is slow, and shows no more
 
 
-def keep_model(learner: Learner, test: Feed, results: Path) -> None:
+def keep_model(learner: Learner, test: Feed, results: Path, record: Record) -> None:
     spec, rows = learner.context.spec, mixed(np.arange(len(test.labels)))[:_KEPT_FEATURES]
     with predicting(learner.method):
         batches = _batches(test, rows, batch_size_for(spec.setup.data.size))
         features = torch.cat([learner.method.network.features(batch.images) for batch in batches])
-    save_features(Features(features.cpu().half().nan_to_num().numpy(), test.labels[rows]), results, spec.id)
+    save_features(Features(features.cpu().half().nan_to_num().numpy(), test.labels[rows]), results, record)
+    classes = [tuple(plugin.pickled) for plugin in spec.setup.plugins if plugin.pickled]
     with replacing(model_path(results, spec.id)) as file:
-        torch.save({"format": MODEL_FORMAT, "learner": learner.snapshot()}, file)
+        torch.save({"format": MODEL_FORMAT, "classes": classes, "learner": learner.snapshot()}, file)
 
 
 class TrainedModel:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
-from oclbench.exchange.anonymity import identifying_lines
+from oclbench.exchange.anonymity import identifying_texts
 from oclbench.exchange.bundle import write_bundle, zip_bundle
 from oclbench.exchange.imported import USUAL_TASKS, imported_record, save_alone
 from oclbench.exchange.matrix import Choices, Matrix
@@ -101,7 +101,12 @@ def export(request: ExportRequest, reporter: Reporter) -> Exported:
     try:
         with stoppable(), staged(target := out.resolve()) as bundle:
             count, problems = write_bundle(request.results, bundle)
-            identifying = list(identifying_lines(bundle))
+            if (identifying := identifying_texts(bundle)) and not request.allow_identifying:
+                listed = "".join(f"\n  {line}" for line in identifying)
+                raise InputError(
+                    f"Nothing was exported, since these may identify you or be secret:{listed}\n"
+                    "Change the originals and repeat `bench run`, or export them as they are with --allow-identifying."
+                )
             publish(zip_bundle(bundle) if is_zip else bundle, target)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -1,24 +1,30 @@
 """Finds a kept model, and puts its run together again from the record."""
 
 import pickle
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
+from oclbench.records.inputs import input_states
+from oclbench.records.kept import kept_models
 from oclbench.records.plugin_archive import load_archive
 from oclbench.records.record import Record, load_records
-from oclbench.specs.plugins import Plugin
+from oclbench.specs.plugins import LOADED, PickledClass, Plugin
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import declared
 from oclbench.support.errors import ArgumentError, InputError, first_line
+from oclbench.support.reporter import Reporter
 from oclbench.support.spelling import spelling_key
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry
 from oclbench.training.state.snapshots import SnapshotError
 from oclbench.training.trained import MODEL_FORMAT, TrainedModel
+from oclbench.workflows.plugins import load_plugins
 from oclbench.workflows.requests import ModelRequest
 
 _MOST_LISTED = 8
@@ -26,7 +32,13 @@ _MOST_LISTED = 8
 
 def load_model(request: ModelRequest) -> TrainedModel:
     record, path = _found(request)
-    registry, store = _registry(record, request.results), Store(request.data)
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if saved["format"] > MODEL_FORMAT:
+            raise InputError(f"{path} is from a newer oclbench. Upgrade to read it.")
+    except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError) as error:
+        raise _unreadable(path, error) from None
+    registry, store = _registry(record, request, saved.get("classes", [])), Store(request.data)
     method, data = registry.find_method(record.method), store.info(record.dataset)
     if data.fingerprint != record.data.fingerprint:
         raise ArgumentError("data", f"{request.data} does not hold the images of {record.dataset} that the run had.")
@@ -35,22 +47,22 @@ def load_model(request: ModelRequest) -> TrainedModel:
     neutral = {key: field.default for key, field in fields.items() if declared(field, "neutral")}
     values = neutral | record.settings | record.options
     spec = RunSpec(resolve("demo", method, data, record.buffer, values, registry, store.root), record.seed)
-    if spec.id != record.id:
+    if spec.id != record.id or not record.has_same_inputs(input_states(request.results)):
         raise InputError(f"The code or input files of {method.title} are not those of run {record.id}. Run it again.")
     learner = Learner(spec, method, dataset := store.load_for(spec.setup), torch.device(request.device))
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["format"] > MODEL_FORMAT:
-            raise InputError(f"{path} is from a newer oclbench. Upgrade to read it.")
         with seeded(spec.seed, "loading", learner.context.device):  # the caller's generators stay as they are
             learner.restore(saved["learner"])
-    except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError, SnapshotError) as error:
-        raise InputError(f"{path} cannot be read ({first_line(error)[:100]}). Delete it, and keep it again.") from None
+    except (RuntimeError, KeyError, SnapshotError) as error:
+        raise _unreadable(path, error) from None
     return TrainedModel(learner, dataset)
 
 
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} cannot be read ({first_line(error)[:100]}). Delete it, and keep it again.")
+
+
 def _found(request: ModelRequest) -> tuple[Record, Path]:
-    paths = {path.stem: path for path in request.results.rglob("models/*.pt")}
     matching = [
         record
         for record in load_records(request.results)[0].values()
@@ -59,6 +71,7 @@ def _found(request: ModelRequest) -> tuple[Record, Path]:
         and request.buffer in (None, record.buffer)
         and request.seed in (None, record.seed)
     ]
+    paths = kept_models(request.results, matching)
     kept = [record for record in matching if record.id in paths]
     if not matching:
         raise ArgumentError("run", f"{request.results} has no such run. Give a run's id, or its method.")
@@ -72,10 +85,18 @@ def _found(request: ModelRequest) -> tuple[Record, Path]:
     return kept[0], paths[kept[0].id]
 
 
-def _registry(record: Record, results: Path) -> Registry:
-    """With the plug-ins as they were, from the results folder."""
-    archive = load_archive(results)
-    if lost := [name for name, digest in record.plugins.items() if digest not in archive]:
-        raise InputError(f"The run's copy of {lost[0]} is missing from {results / 'plugins'}. Run it again.")
-    kept = [archive[digest] for digest in record.plugins.values()]
-    return Registry(tuple(Plugin(each.name, tuple(each.sources.items()), each.is_installed) for each in kept))
+def _registry(record: Record, request: ModelRequest, classes: list[tuple[str, str, bytes]]) -> Registry:
+    """With the plug-ins as they were. Code from the results folder runs only if the caller trusts it."""
+    load_plugins(request, Reporter())
+    missing = {name: key for name, key in record.plugins.items() if key not in LOADED}
+    if missing and not request.trust:
+        reason = f"the run used {', '.join(missing)}. Give that as it was, or pass {{other}}=True to run the copy in"
+        raise ArgumentError("plugins", f"{reason} {request.results}, which may hold any code.", "trust")
+    archived = [Plugin(each.name, tuple(each.sources.items())) for each in load_archive(request.results).values()]
+    known = {each[0]: Plugin("", (), pickled=PickledClass(*each)) for each in classes}
+    for plugin in archived if missing else []:
+        with suppress(InputError):  # one that no longer parses
+            known.setdefault(plugin.digest, plugin)
+    if lost := [name for name, key in missing.items() if key not in known]:
+        raise InputError(f"The run's copy of {lost[0]} is missing or was altered. Give the plug-in, or run it again.")
+    return Registry(tuple(LOADED.get(key) or replace(known[key], name=name) for name, key in record.plugins.items()))

@@ -83,6 +83,7 @@ class Preflight:
         self.require_data(setups)
         origins, _ = self._locate(setups)
         require_writable(request.results, "results")
+        Workspace(request.results).hide_from_git()
         if request.checkpoints:
             require_writable(request.checkpoints, "checkpoints")
         for setup in {(setup.data.name, setup.settings.validation): setup for setup in setups}.values():

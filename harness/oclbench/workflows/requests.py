@@ -135,8 +135,9 @@ class RemoveRequest(WithResults):
     table: Names = []
 
 
-class ModelRequest(WithResults, WithData):
+class ModelRequest(WithResults, WithData, WithPlugins):
     run: str
+    trust: bool = False
     dataset: str | None = None
     buffer: BufferSize | None = None
     seed: int | None = None
@@ -165,6 +166,7 @@ class ImportRequest(WithResults, WithData, WithPlugins):
 
 class ExportRequest(WithResults):
     out: UserPath = Path("bench-export")
+    allow_identifying: bool = False
 
 
 class ListRequest(WithData, WithPlugins):

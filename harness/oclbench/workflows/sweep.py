@@ -12,6 +12,8 @@ from oclbench.execution.shards import shard
 from oclbench.planning.plan import Plan, make_plan, missing_runs
 from oclbench.planning.request import Request
 from oclbench.records.illustrations import ILLUSTRATIONS
+from oclbench.records.inputs import input_states
+from oclbench.records.kept import kept_models
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record, load_records, saved_record
@@ -54,6 +56,9 @@ def _train(
     config, results = replace(preflight.config, deadline=deadline), request.results
     records, problems = load_records(results)
     listener.left_out(problems)
+    states = input_states(results)
+    outdated = {key for key, each in records.items() if each.status != "failed" and not each.has_same_inputs(states)}
+    records = {key: record for key, record in records.items() if key not in outdated}
     cells = replace(cells, stored=list(load_manifests(results)[0].values()))
 
     def rerun_of(plan: Plan) -> Rerun:
@@ -90,6 +95,8 @@ def _train(
         for note in _stale_notes(schedule.plan, records, results):
             listener.say(note)
 
+        if count := len(outdated.intersection(run.id for run in schedule.missing)):
+            listener.say(f"Done again, since a file that the plug-in read has changed: {counted(count, 'run')}.")
         again = [run for run in schedule.missing if run.id in records and records[run.id].status == "done"]
         if again and not request.rerun:
             listener.say(f"Finished before, and done again to keep the model: {counted(len(again), 'run')}.")
@@ -119,8 +126,8 @@ def _preview(executor: Local | Slurm, schedule: Schedule, notes: list[str]) -> R
 
 def _with_their_models(plan: Plan, records: Mapping[str, Record], results: Path) -> dict[str, Record]:
     """A finished run that should have a model, and has none, is done again."""
-    wanted = {run.id for run in plan.runs if run.keeps_model}
-    lacking = wanted and wanted - {path.stem for path in results.rglob("models/*.pt")}
+    wanted = [records[run.id] for run in plan.runs if run.keeps_model and run.id in records]
+    lacking = {record.id for record in wanted} - kept_models(results, wanted).keys() if wanted else set()
     return {key: record for key, record in records.items() if key not in lacking or record.status != "done"}
 
 

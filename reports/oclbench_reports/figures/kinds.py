@@ -197,7 +197,7 @@ def _tsne(subject: Subject) -> Drawing:
     series, features, shown = subject.series, dict[int, Features](), []
     for each in series:
         for record in each.records:
-            if (kept := load_features(subject.results, record.id)) and _can_be_embedded(kept):
+            if (kept := load_features(subject.results, record)) and _can_be_embedded(kept):
                 features[each.row] = kept
                 shown.append(replace(each, records=[record]))
                 break

@@ -33,6 +33,6 @@ def show_exported(exported: Exported) -> None:
     console, records = make_console(), counted(exported.records, "record")
     console.print(f"Wrote {exported.path}: {records}, with their tables, plug-ins, versions and commands.")
     if exported.identifying:
-        console.print("Warning: these may identify you. Change the originals, repeat `bench run`, and export again.")
+        console.print("It holds these, which may identify you:")
     for line in exported.identifying:
         console.print(f"  {line}", style="yellow", soft_wrap=True)
