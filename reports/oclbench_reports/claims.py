@@ -1,6 +1,7 @@
 """Tests what the papers claim, by paired seeds."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +14,9 @@ from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
 from oclbench.support.grouping import grouped
 from oclbench_reports.gather import TableRuns
-from oclbench_reports.inference import FEWEST_SEEDS, holm
+from oclbench_reports.inference import FEWEST_SEEDS, holm, welch_interval
 from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect
-from oclbench_reports.published import Paper, PaperClaim
+from oclbench_reports.published import Literature, Paper, PaperClaim, PublishedNumber
 
 # No number of seeds finds a gain of zero, so more seeds are planned for a gain of at least this many points.
 SMALLEST_GAIN = 1.0
@@ -40,6 +41,9 @@ class ClaimTest:
     plain: str = ""  # the claim, for a reader who does not know the paper
     deviation: float | None = None  # of one seed's gain
     level: float | None = None  # if the seeds leave it undecided: the p-value that Holm's correction would accept
+    published_gain: float | None = None  # between the paper's own numbers for the two rows
+    rules_out_published: bool = False  # our gain is the smaller with 95% confidence, allowing for the paper's spread
+    is_variation: bool = False  # its runs have other settings than the paper's
 
     @property
     def note(self) -> str:
@@ -79,28 +83,44 @@ class ClaimTest:
 
     @property
     def outlook(self) -> str:
-        """`detectable` and `seeds_needed` in words. `power_note` gives their assumptions."""
-        if self.detectable is None or self.assumed_gain is None:
+        """In words: how the gain compares with the published one, and the seeds that would decide the claim."""
+        return " ".join(filter(None, (self._against_published, self._seeds_wanted)))
+
+    @property
+    def _against_published(self) -> str:
+        if self.published_gain is None or self.interval is None:
+            return ""
+        gain, high = f"The published gain, {self.published_gain:+.2f},", self.interval.high
+        if self.rules_out_published:
+            said = f"{gain} is ruled out" + f": any real one is at most {high:.2f}" * (high > 0)
+        elif self.published_gain > max(high, 0):
+            said = f"{gain} is above our interval, but the paper's own spread could explain that"
+        else:
+            said = f"The published gain is {self.published_gain:+.2f}"
+        return f"{said}." + " Our settings are not the paper's." * self.is_variation
+
+    @property
+    def _seeds_wanted(self) -> str:
+        if self.assumed_gain is None:
             return ""
         if self.seeds_needed is None:
             return f"These seeds would have found a gain of {self.assumed_gain:.1f}, so any real one is small."
         count = f"{'over' if self.seeds_needed == MOST_SEEDS else 'about'} {self.seeds_needed} seeds"
-        missed = f"Could have missed a gain of up to {self.detectable:.1f}"
         if self.assumed_gain == SMALLEST_GAIN:
-            return f"{missed}. The gain seen is near zero; {count} would find one of {SMALLEST_GAIN:g}."
-        return f"{missed}; {count} would decide it, if the difference seen is real."
+            return f"The gain seen is near zero; {count} would find one of {SMALLEST_GAIN:g}."
+        return f"If the difference seen is real, {count} would decide it."
 
 
 def power_note(tests: Iterable[ClaimTest]) -> str:
     """What the outlooks of these tests assume, if any has one."""
     levels = " or ".join(dict.fromkeys(f"{test.level:.2g}" for test in tests if test.level is not None))
     assumed = f"{POWER:.0%} power, p < {levels} and the spread so far"
-    return f"Missed gains and seed counts are rough: they assume {assumed}." if levels else ""
+    return f"Seed counts are rough: they assume {assumed}." if levels else ""
 
 
-def judge_claims(tables: Iterable[TableRuns], papers: Iterable[Paper]) -> list[ClaimTest]:
+def judge_claims(tables: Iterable[TableRuns], literature: Literature) -> list[ClaimTest]:
     """Holm's correction spans all of one paper's tests. A variation is tested too, under its own name."""
-    claims = [(paper, claim) for paper in papers for claim in paper.claims]
+    claims = [(paper, claim) for paper in literature.papers for claim in paper.claims]
     tests, made = [], set()
     for table_runs, (paper, claim) in product(tables, claims):
         if claim.table != table_runs.table_id or table_runs.manifest.smoke:
@@ -112,7 +132,8 @@ def judge_claims(tables: Iterable[TableRuns], papers: Iterable[Paper]) -> list[C
             if all(subject) and subject in made:  # a variation may leave both rows as they were
                 continue
             made.add(subject)
-            tests.append(_test(paper, claim, table_runs, places))
+            printed = [literature.number_for(table, place, claim.metric) for place in places]
+            tests.append(_test(paper, claim, table_runs, places, list(filter(None, printed))))
     return [test for own in grouped(tests, lambda test: test.paper).values() for test in _corrected(own)]
 
 
@@ -129,7 +150,13 @@ def _corrected(tests: list[ClaimTest]) -> list[ClaimTest]:
     ]
 
 
-def _test(paper: Paper, claim: PaperClaim, table_runs: TableRuns, places: tuple[CellAddress, ...]) -> ClaimTest:
+def _test(
+    paper: Paper,
+    claim: PaperClaim,
+    table_runs: TableRuns,
+    places: tuple[CellAddress, ...],
+    printed: list[PublishedNumber],
+) -> ClaimTest:
     of, rows = metric(claim.metric), [(table_runs.row_name(place.row), table_runs.cell(place)) for place in places]
     better, than = (cell.by_seed(of) for _, cell in rows)
     sign = 1 if of.higher_is_better else -1
@@ -145,6 +172,8 @@ def _test(paper: Paper, claim: PaperClaim, table_runs: TableRuns, places: tuple[
         table_name=table_runs.display_name,
         places=places,
         plain=claim.plain or claim.text,
+        published_gain=sign * (printed[0].mean - printed[1].mean) if len(set(map(id, printed))) == 2 else None,
+        is_variation=bool(table_runs.manifest.overrides),
     )
     if not all(cell.records for _, cell in rows):
         return test
@@ -158,4 +187,8 @@ def _test(paper: Paper, claim: PaperClaim, table_runs: TableRuns, places: tuple[
     interval, p_value = paired_test(gains)
     if p_value is None:
         return dataclasses.replace(test, objection="every seed gives the same gain, so there is no spread to test")
+    if test.published_gain is not None and test.published_gain > 0:
+        deviation = math.hypot(*(number.deviation or 0 for number in printed))
+        shortfall = welch_interval(gains, test.published_gain, deviation, paper.runs)
+        test = dataclasses.replace(test, rules_out_published=shortfall.high < 0)
     return dataclasses.replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))

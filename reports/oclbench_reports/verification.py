@@ -23,10 +23,12 @@ from oclbench_reports.published import PublishedNumber
 _CELL_COLUMNS = "table row method dataset buffer label metric n mean published difference low high verdict note counted"
 _CLAIM_KEYS = (
     "claim table where seeds difference interval p_value adjusted_p_value outcome note "
-    "paper plain detectable seeds_needed assumed_gain level"
+    "paper plain detectable seeds_needed assumed_gain level published_gain rules_out_published"
 )
-_CLAIM_COLUMNS = "claim metric table where seeds difference low high p_value adjusted_p_value outcome note"
-_FLOATS = {"mean", "published", "difference", "low", "high", "p_value", "adjusted_p_value"}
+_CLAIM_COLUMNS = (
+    "claim metric table where seeds difference low high p_value adjusted_p_value outcome note published_gain"
+)
+_FLOATS = {"mean", "published", "difference", "low", "high", "p_value", "adjusted_p_value", "published_gain"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,7 +148,7 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     sources = {comparison.published.table for _, _, comparison in cells}
     repeated = [group for group in literature.disagreements() if any(number.table in sources for number in group)]
     # Every claim is tested, so that a verdict does not depend on which tables were asked for.
-    tested = judge_claims([each for own in variants.values() for each in own], literature.papers)
+    tested = judge_claims([each for own in variants.values() for each in own], literature)
     claims = [test for test in tested if test.table in {each.name for each in tables}]
     return Verification(margin, cells, claims, repeated, literature.unmatched, tables)
 

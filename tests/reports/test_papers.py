@@ -72,6 +72,18 @@ def test_its_claims_are_tested_in_each_metrics_own_direction(bench):
     ]
 
 
+@pytest.mark.parametrize(("spread", "said"), [(0.3, "is ruled out: any real one is at most 5.4"), (3, "own spread")])
+def test_a_claim_is_set_against_the_published_gain_and_its_spread(bench, spread, said):
+    change("numbers.csv", "0.3\n", f"{spread}\n")
+    run_table()
+    claim = next(each for each in json.loads(bench("verify", "--json")[1])["claims"] if each["seeds"])
+    gains = np.subtract(OURS["der++"], OURS["er"])
+    theirs = 10, np.hypot(0.2, spread) * 10**0.5, 10
+    test = stats.ttest_ind_from_stats(gains.mean(), gains.std(ddof=1), 5, *theirs, equal_var=False)
+    assert (claim["published_gain"], claim["rules_out_published"]) == (10, test.pvalue < 0.05)
+    assert said in " ".join(bench("verify")[1].split())
+
+
 def test_a_report_credits_it_and_no_other_paper():
     change("numbers.csv", "0.3\n", "0.3\nA2,digits,100,er,,acc,81.5,\n")
     figure = 'source = "Figure 7"\ntable = "acme-1"\ndataset = "digits"\nbuffer = 100\nshares.er = [[1, 0], [0.4, 0.6]]'
