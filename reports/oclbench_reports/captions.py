@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from oclbench.records.cells import Staleness
+from oclbench.records.metrics import images_by_task, metric
+from oclbench.records.record import Record
 from oclbench.support import wording
 from oclbench_reports.gain_notes import gain_notes
 from oclbench_reports.gather import TableRuns
@@ -15,6 +17,8 @@ from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, PUBLI
 SPREADS = {"std": "the sample standard deviation", "ci95": "half of Student's 95% confidence interval"}
 _PUBLISHED_SPREADS = {"std": "a deviation", "sem": "a standard error", "ci95": "a 95% interval"}
 _MOST_SEEDS_NAMED = 12
+_EVEN = 1.1  # tasks are of one size while the largest has at most so many times the test images of the smallest
+_OVER_IMAGES = ("image_acc", "auc")
 _STALE: dict[Staleness, str] = {
     "plug-in": "their plug-in has changed since they ran",
     "data": "they ran on another version of the dataset",
@@ -41,8 +45,7 @@ def notes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> 
     filled = {place: cell for place, cell in table_runs.shown_cells.items() if cell.done}
     if readings := _readings(table_runs):
         found.append(f"Readings: {'; '.join(readings)}.")
-    data_notes = {table_runs.headings(place.scenario)[0]: cell.done[0].data.note for place, cell in filled.items()}
-    found += [f"{dataset}: {note}." for dataset, note in data_notes.items() if note]
+    found += _data_notes(table_runs)
     if table_runs.table.is_timed and values.hardware:
         device, threads = values.hardware
         found.append(f"Times are of runs alone on {device} (CPU threads: {threads}), without evaluation.")
@@ -62,6 +65,26 @@ def gap_notes(shown: list[CellValue]) -> list[str]:
 def published_note(papers: Iterable[Paper]) -> str:
     meanings = list(dict.fromkeys(f"{_PUBLISHED_SPREADS[paper.spread]} in {paper.name}" for paper in papers))
     return f"Published values are as printed: ± is {', and '.join(meanings)}."
+
+
+def _data_notes(table_runs: TableRuns) -> list[str]:
+    runs = [(place.scenario, record) for place, cell in table_runs.shown_cells.items() for record in cell.done]
+    caveats = dict.fromkeys((table_runs.headings(scenario)[0], record.data.caveats) for scenario, record in runs)
+    found = [f"{dataset}: {caveat}." for dataset, caveat in caveats if caveat]
+    uneven = dict.fromkeys(table_runs.headings(scenario)[0] for scenario, record in runs if _is_uneven(record))
+    if uneven and any(metric(name).is_percent and name not in _OVER_IMAGES for name in table_runs.table.metrics):
+        found.append(
+            f"Tasks differ in size on {some(list(uneven))}. Accuracy is a mean over tasks, so a small task counts as "
+            "much as a large one; the metric image_acc is the accuracy over test images."
+        )
+    return found
+
+
+def _is_uneven(record: Record) -> bool:
+    sizes = images_by_task(record)
+    return len(set(record.settings.get("task_sizes") or ())) > 1 or max(sizes, default=0) > _EVEN * min(
+        sizes, default=0
+    )
 
 
 def _masking_notes(table_runs: TableRuns) -> list[str]:
@@ -125,6 +148,9 @@ def _caveat_notes(table_runs: TableRuns) -> list[str]:
     if any("tuned for other code" in cell.caveats for cell in (*cells.values(), *paired)):
         mark = CAVEAT_MARKS["tuned for other code"]
         found.append(f"Cells marked {mark} were tuned for other code: their plug-in has changed since the tuning.")
+    if any("task-aware" in cell.caveats for cell in cells.values()):
+        mark = CAVEAT_MARKS["task-aware"]
+        found.append(f"Cells marked {mark} are task-aware: they were measured with task identities, which is easier.")
     return found
 
 

@@ -91,8 +91,8 @@ def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_va
 
 
 def _is_other_data(record: Record, published: PublishedNumber) -> bool:
-    """A record says only in words that the user chose its classes, or that most of its images were enlarged."""
+    """Whether it ran on a copy that differs from the paper's, of a dataset that users assemble."""
     standard, data = published.paper.standard_copies.get(published.dataset), record.data
     return standard is not None and (
-        "user's own" in data.note or "enlarged" in data.note or data.train_images < standard.fewest_train_images
+        data.has_own_classes or data.is_enlarged or data.train_images < standard.fewest_train_images
     )

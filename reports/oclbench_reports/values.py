@@ -15,7 +15,7 @@ from oclbench_reports.gather import TableRuns
 NOT_RUN, NOT_APPLICABLE, TROUBLE = "–", "n/a", "†"
 PUBLISHED = "p"
 # Seeds that diverged or failed share TROUBLE with those that are missing.
-CAVEAT_MARKS: dict[Caveat, str] = {"stale": "s", "other seeds": "u", "tuned for other code": "t"}
+CAVEAT_MARKS: dict[Caveat, str] = {"stale": "s", "other seeds": "u", "tuned for other code": "t", "task-aware": "i"}
 
 Hardware = tuple[str, int]
 

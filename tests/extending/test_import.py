@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fakes import finish, planned
 from oclbench.exchange.matrix import Choices
-from oclbench.exchange.readers.cells import filled_rows
+from oclbench.exchange.readers.square import filled_rows
 from oclbench.exchange.readers.tables import read_table
 from support import saved_records
 
@@ -39,7 +39,14 @@ SAVED = {
     "ragged.csv": text("91.5\n50.25,88.1\n40.2,45.75,93.3\n"),
     "fractions.csv": text("0.915,0,0\n0.5025,0.881,0\n0.402,0.4575,0.933"),
     "upper.tsv": text("91.5\t50.25\t40.2\r\n\t88.1\t45.75\r\n\t\t93.3\r\n"),
-    "unseen-near-zero.csv": text("91.5,0.3,1\n50.25,88.1,0\n40.2,45.75,93.3\n"),
+    "learned.csv": text("step,learned task 1,pretrained 2,learned 3\na,91.5,0,0\nb,50.25,88.1,0\nc,40.2,45.75,93.3"),
+    "counted.csv": text(",after_task,T1,T2,T3\n0,1,91.5,50,50\n1,2,50.25,88.1,50\n2,3,40.2,45.75,93.3\n"),
+    "mittelwert.csv": text(
+        ";A1;A2;A3;Mittel\nS1;91,5;;;91,5\nS2;50,25;88,1;;69,2\nS3;40,2;45,75;93,3;59,8\nMittel;60,6;66,9;93,3;73,5"
+    ),
+    "bare-means.csv": text("91.5,0,0,30.5\n50.25,88.1,0,46.12\n40.2,45.75,93.3,59.75\n60.65,44.62,31.1,45.46"),
+    "leading-means.csv": text("Moyenne,T1,T2,T3\n91.5,91.5\n69.18,50.25,88.1\n59.75,40.2,45.75,93.3"),
+    "dated.csv": text('Run of 31.12.2026 10:15; v1|b\n"91,5"\n"50,25","88,1"\n"40,2","45,75","93,3"\nby J. Doe; lab'),
     "full-with-labels.csv": text(",T1,T2,T3\nafter 1,91.5,50,50\nafter 2,50.25,88.1,50\nafter 3,40.2,45.75,93.3\n"),
     "german.csv": text("sep=;\nErgebnis für ER;;\n91,5 %;;\n50,25 %;88,1 %;\n40,2 %;45,75 %;93,3 %\n;;\n", "cp1252"),
     "unicode.txt": text(
@@ -48,6 +55,7 @@ SAVED = {
     "shuffled.csv": text("T3,T1,T2,step\n93.3,40.2,45.75,after 3\n,91.5,,after 1\n,50.25,88.1,after 2\n", "utf-8-sig"),
     "no-mark.txt": text("91.5\n50.25\t88.1\n40.2\t45.75\t93.3\n", "utf-16-le"),
     "dashes.csv": text("91.5,–,–\n50.25,88.1,–\n40.2,45.75,93.3\n", "cp1252"),
+    "counters.csv": text("0,1,2,3\n1,91.5,0,0\n2,50.25,88.1,0\n3,40.2,45.75,93.3"),
     "dos.csv": text("91.5\r\n50.25,88.1\r\n40.2,45.75,93.3\x1a"),
     "dos.json": text(json.dumps(MATRIX) + "\r\n\x1a", "utf-16"),
     "two-marks.csv": text("\ufeff91.5\n50.25,88.1\n40.2,45.75,93.3\n", "utf-8-sig"),
@@ -112,8 +120,10 @@ def test_it_prints_the_matrix_as_understood(bench):
     ("content", "flag", "expected"),
     [
         ("90,45\n60,80", ["--rows", "tested"], [[90], [45, 80]]),
+        ("91.5,0.3,1\n50.25,88.1,0\n40.2,45.75,93.3", ["--rows", "after"], MATRIX),
+        (",T1,T2\nafter 1,90,50\nafter 2,0,80", ["--rows", "after"], [[90], [0, 80]]),
+        ("90,\n60,0.8", ["--unit", "percent"], [[90], [60, 0.8]]),
         ("90%,\n0.6,0.8", ["--unit", "fraction"], [[90], [60, 80]]),
-        ("0,1,2\n1,90,0\n2,60,80", ["--tasks", "2"], [[90], [60, 80]]),
         ("T1,T2,T3\n90,,\n60,80,", ["--tasks", "2"], [[90], [60, 80]]),
         ("3,\n4,2", ["--unit", "percent"], [[3], [4, 2]]),
         (MIXED, ["--order", "file"], [[53], [56, 54], [59, 57, 58]]),
@@ -143,14 +153,20 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(bench, content, flag, 
         ("90,0,0\n60,80,0\n0,0,0", "after 2 of its 3 tasks"),
         ("90,60,0\n0,80,0\n0,0,0", "after 2 of its 3 tasks"),
         ("90,-1,-1\n60,80,-1\n-1,-1,-1", "after 2 of its 3 tasks"),
-        (",0,1,2\n0,90,,\n1,60,80,\n2,,,", "after 2 of its 3 tasks"),
+        (",0,1,2\n0,90,,\n1,60,80,\n2,,,", "did not finish"),
         ("90,-,-\n60,80,-", "did not finish"),
         ("after 1,90\nafter 2,60,80\nafter 3", "did not finish"),
         ("[[90, null, null], [60, 80, null], [null, null, null]]", "did not finish"),
         ("1,2,3\n90,0,0\n60,80,0", "did not finish"),
         ("90,0,0\n0,0,0\n50,60,70", "not tested then"),
         ("0,0,0\n30,0,0\n40,20,0", "table of forgetting"),
-        ("0.2,0,0\n2.4,0.3,0\n3.1,1.9,0.4", "as with losses"),
+        ("0.2,0,0\n2.4,0.3,0\n3.1,1.9,0.4", "may be a fraction"),
+        ("1.2,0,0\n2.4,1.3,0\n3.1,1.4,1.4", "as with losses"),
+        ("10\n40,15", "error rates"),
+        ("90,0,0\n60,80,0\n0.5,0.6,0.7", "row 3, column 3 holds 0.7, which may be a fraction"),
+        ("0.9,0,0\n0.6,80,0\n0.5,60,70", "row 1, column 1 holds 0.9, which may be a fraction"),
+        ("after 1,after 2,after 3\n90,72,64\n91,70,62\n89,73,66", "If it holds one run"),
+        (",after 1,after 2,after 3\nER,90,72,64\nDER,91,70,62\nSGD,89,43,36", "If it holds one run"),
         ("Test loss\n0.9,\n0.6,0.8", "it says 'Test loss'"),
         ("acc,loss\n0.9,0\n0.6,0.8", "it says 'loss'"),
         ("97,2,1\n30,68,2\n25,25,50", "confusion matrix"),
@@ -163,6 +179,22 @@ def test_a_faulty_file_is_refused(bench, content, message):
     Path("matrix.csv").write_text(content)
     status, printed = bench("import", "matrix.csv", *NAMES)
     assert status == 2, printed
+    assert message in printed
+
+
+@pytest.mark.parametrize("rows", ["after", "tested"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed,after 1,after 2,after 3\n0,90,72,64\n1,91,70,62\n2,89,73,66", "'seed 0' and 'seed 1' are separate"),
+        (",run_1,run_2\nafter 1,90,91\nafter 2,72,60", "'run_1' and 'run_2' are separate"),
+        ("90,0,0,90\n60,80,0,80\n50,55,70,70\n90,80,70,90", "look like summaries"),
+    ],
+)
+def test_no_direction_makes_one_run_of_seeds_or_summaries(bench, content, message, rows):
+    Path("matrix.csv").write_text(content)
+    status, printed = bench("import", "matrix.csv", *NAMES, "--rows", rows)
+    assert status == 2
     assert message in printed
 
 

@@ -45,6 +45,19 @@ def mammoth(rows=MATRIX, **arguments):
     return f"{values | {'forgetting': None}}\n"
 
 
+def pycil_groups(sizes, off=0.0):
+    """A log of MATRIX, whose tasks have so many groups of ten classes. The groups of a task differ."""
+    lines, starts = [], [10 * sum(sizes[:task]) for task in range(6)]
+    for after, row in enumerate(MATRIX):
+        values = [value + 2 * at - (size - 1) for value, size in zip(row, sizes, strict=False) for at in range(size)]
+        groups = {f"{10 * at:02}-{10 * at + 9:02}": value for at, value in enumerate(values)}
+        lines += [
+            f"Learning on {starts[after]}-{starts[after + 1]}",
+            f"CNN: { ({'total': 1} | groups | {'new': row[-1] + off}) }",
+        ]
+    return "\n".join(lines)
+
+
 def pycil_log(rows=MATRIX, seed=0, nme=(), end="Forgetting (CNN): 46.0"):
     lines = [f"seed: {seed}"]
     for after, row in enumerate(rows):
@@ -79,6 +92,7 @@ EVALS = [{METRIC.format(task): value / 100 for task, value in enumerate(row)} | 
 TWICE = avalanche_csv(
     [row for pair in zip(square(HALF), square(), strict=True) for row in pair], sorted([*range(5)] * 2)
 )
+SEEDS = np.array(MATRIX[-1]) + np.arange(5)[:, None]
 ORDER = [3, 0, 4, 1, 2]
 WHOLE = {
     "avalanche.csv": avalanche_csv(square()),
@@ -97,6 +111,8 @@ WHOLE = {
     "eval-epochs.pyd": mammoth([row for pair in zip(HALF, MATRIX, strict=True) for row in pair]),
     "pycil.log": pycil_log(HALF, seed=1993) + pycil_log(),
     "pycil-nme.log --key NME": pycil_log(HALF, nme=MATRIX),
+    "pycil-twenties.log": pycil_groups([2] * 5),
+    "pycil-large-first.log": pycil_groups([6, 1, 1, 1, 1]),
     "pycil.out": pycil_print(square()),
     "pycil-nme.out --key CNN": pycil_print(square()) + pycil_print(square(HALF), "NME"),
     "acc_tag-2025-01-01-12-00.txt": facil(square()),
@@ -110,6 +126,18 @@ REFUSED = {
     "avalanche-seen-tasks.csv --tasks 5": (avalanche_csv(MATRIX[:3]), "after 3 of its 5 tasks"),
     "avalanche-twice.csv": (TWICE, "--key and one of: first, last"),
     "avalanche-two-runs.csv": (avalanche_csv([*square(), *square()], [*range(5)] * 2), "several runs"),
+    "avalanche-seeds.csv": (avalanche_csv(SEEDS, [4] * 5), "several runs"),
+    "avalanche-seeds.json": (
+        json.dumps([dict(zip(EVALS[0], row / 100, strict=False)) for row in SEEDS]),
+        "several runs",
+    ),
+    "avalanche-restarted.csv": (
+        avalanche_csv(square()[:2], [99, 199]) + avalanche_csv(square(), [99, 199, 299]),
+        "several runs",
+    ),
+    "other-buffer.pyd": (mammoth(buffer_size=500), "Give --buffer 500"),
+    "pycil-unequal-groups.log": (pycil_groups([2] * 5, off=0.5), "not whole groups of equal size"),
+    "pycil-twenty.out": (pycil_print(np.tri(20) * 50), "sorted as text"),
     "avalanche-killed.log": (avalanche_log([*MATRIX[:2], []]), "did not finish"),
     "training_results.csv": ("training_exp,epoch,training_accuracy\n0,0,0.9\n1,0,0.8\n2,0,0.7", "eval_results.csv"),
     "repeated.pyd": (mammoth(HALF) + mammoth(seed=1) + mammoth(), "--key and one of: 1, 3"),
@@ -157,19 +185,36 @@ def test_anything_else_is_refused_with_its_cause(bench, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "warning"),
+    ("name", "content", "is_aware"),
     [
-        ("acc_taw-2025.txt", facil(square()), "with task identities"),
-        ("task-il/seq-cifar10/er/logs.pyd", mammoth(), "with task identities"),
-        ("logs.pyd", mammoth(buffer_size=500), "own buffer_size is 500"),
-        ("pycil.out", pycil_print(np.tri(20) * 50), "sorted as text"),
+        ("acc_taw-2025.txt", facil(square()), True),
+        ("task-il/seq-cifar10/er/logs.pyd", mammoth(), True),
+        ("er_TaskIL.txt", facil(square()), True),
+        ("titled.txt", "Task-IL accuracy (task-aware)\n" + facil(square()), True),
+        ("comment.txt", "# multi-head accuracy\n" + facil(square()), True),
+        ("entry.json", json.dumps({"acc_til": MATRIX}), True),
+        ("labels.log", avalanche_log(square()).replace("Task000/Exp001", "Task001/Exp001"), True),
+        ("class-il.txt", "Class-IL accuracy (not task-aware)\n" + facil(square()), False),
+        ("task-aware-paper/acc_tag.txt", facil(square()), False),
     ],
-    ids=range(4),
+    ids=range(9),
 )
-def test_a_run_that_may_not_be_the_one_meant_gets_a_warning(bench, name, content, warning):
-    status, printed = imported(bench, name, content)
-    assert status == 0
-    assert warning in printed
+def test_accuracy_with_task_identities_is_marked_in_the_report(bench, name, content, is_aware):
+    assert imported(bench, name, content)[0] == 0
+    np.save("other.npy", np.tri(5) * 0.2)
+    assert bench("import", "other.npy", "--method", "Other", *NAMES[2:])[0] == 0
+    assert bench("report", "--tables-only")[0] == 0
+    table = Path("bench-report/table-other-cifar10-m200.md").read_text()
+    assert ("50.30<sup>i</sup>" in table, "with task identities" in table) == (is_aware, is_aware)
+    assert ("**50.30**" in table) != is_aware
+
+
+@pytest.mark.parametrize(("sizes", "is_uneven"), [([2] * 5, False), ([6, 1, 1, 1, 1], True)])
+def test_pycils_uneven_tasks_reach_the_caption(bench, sizes, is_uneven):
+    Path("run.log").write_text(pycil_groups(sizes))
+    assert bench("import", "run.log", *NAMES[:2], "--dataset", "mine", *NAMES[4:])[0] == 0
+    assert bench("report", "--tables-only")[0] == 0
+    assert ("mean over tasks" in Path("bench-report/table-other-mine-m200.md").read_text()) == is_uneven
 
 
 def test_pycils_groups_past_a_hundred_classes_stay_in_order(bench):

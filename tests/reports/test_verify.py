@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fakes import RESULTS, finish, planned, pretend_prepared
-from oclbench.data.imagenet import describe_imagenet100
 from oclbench.planning.table_names import with_exact_names
 from oclbench.records.record import Record
 from oclbench.records.statistics import Interval, paired_test
@@ -130,7 +129,7 @@ def test_a_diverged_seed_is_not_dropped_in_our_favour(bench):
 
 
 def test_other_settings_data_or_hardware_are_not_comparable_and_smoke_is_never_shown(bench):
-    pretend_prepared(imagenet100={"note": "the user's own 100 classes"})
+    pretend_prepared(imagenet100={"has_own_classes": True})
     runs = [
         *planned("1", overrides={"width": 20}, **ER_200),
         *planned("1", methods=["er"], datasets=["imagenet100"], buffers=[2000]),
@@ -154,9 +153,9 @@ def test_other_settings_data_or_hardware_are_not_comparable_and_smoke_is_never_s
 @pytest.mark.parametrize(
     ("copy", "note"),
     [
-        ({"note": describe_imagenet100(["n01440764", "n01855672"], "first")}, ""),
-        ({"note": describe_imagenet100(["cat", "dog"], None)}, "other data"),
-        ({"note": "the first 100 sorted classes; most images were enlarged to 224 pixels"}, "other data"),
+        ({"note": "not the user's own, and not enlarged"}, ""),
+        ({"has_own_classes": True}, "other data"),
+        ({"is_enlarged": True}, "other data"),
         ({"train_images": 50_000}, "other data"),
     ],
 )

@@ -34,7 +34,15 @@ def _names(label: str, earlier: Collection[Record]) -> tuple[str, str]:
 
 
 def imported_record(
-    accuracy: list[list[float]], label: str, dataset: str, buffer: int, seed: int, earlier: Collection[Record] = ()
+    accuracy: list[list[float]],
+    label: str,
+    dataset: str,
+    buffer: int,
+    seed: int,
+    earlier: Collection[Record] = (),
+    *,
+    task_aware: bool = False,
+    task_sizes: Collection[int] = (),
 ) -> Record:
     """`earlier` has the folder's imported records. Its id is unlike any of our runs', so it never stands in for one."""
     (label, method), dataset = _names(label, earlier), dataset_name(dataset)
@@ -51,7 +59,8 @@ def imported_record(
         revisions={},
         imported=True,
         label=label,
-        settings={},
+        task_aware=task_aware,
+        settings={"task_sizes": list(task_sizes)} if task_sizes else {},
         options={},
         data=DatasetInfo(name=dataset, classes=0, size=0, train_images=0, test_images=0),
     )

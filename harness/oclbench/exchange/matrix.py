@@ -1,12 +1,11 @@
 """An accuracy matrix as a reader understood it, what the user said about its file, and the checks that all pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from oclbench.support.errors import InputError
 
-Entry = TypeVar("Entry")
 Unit = Literal["fraction", "percent"]
 RowsAre = Literal["after", "tested"]
 Order = Literal["file", "number"]
@@ -30,17 +29,21 @@ class Choices:
 
 @dataclass(frozen=True)
 class Matrix:
+    """One run's accuracies, and what its file says about them."""
+
     rows: list[list[float]]  # in percent; row j is after task j and holds tasks 1..j
     source: str  # what the file was taken for
-    warnings: tuple[str, ...] = ()
+    task_aware: bool = False  # the model was told each test image's task
+    task_sizes: tuple[int, ...] = ()  # each task's number of classes, where the file shows that they differ
     may_be_cut_short: bool = False  # a stopped run would have left a file just like it
 
 
-def chosen(entries: Mapping[str, Entry], key: str | None, what: str = "entry is the accuracy matrix") -> Entry:
+def chosen(entries: Collection[str], key: str | None, what: str = "entry is the accuracy matrix") -> str:
+    """The entry that `key` names, or the only one."""
     if not entries:
         raise InputError("it holds no matrix. Save a list of rows, one for each task learned.")
     if key in entries or (key is None and len(entries) == 1):
-        return entries[next(iter(entries)) if key is None else key]
+        return next(iter(entries)) if key is None else key
     names = ", ".join(list(entries)[:_MOST_LISTED]) + ", …" * (len(entries) > _MOST_LISTED)
     raise InputError(f"say which {what}, with --key and one of: {names}.")
 

@@ -17,7 +17,7 @@ from oclbench.records.record import Record
 from oclbench.specs.tables import CellAddress
 from oclbench.support.grouping import grouped
 
-Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code"]
+Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware"]
 Staleness = Literal["plug-in", "data", "core", "protocol"]  # what has changed since the runs
 Key = TypeVar("Key")
 _OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
@@ -95,6 +95,7 @@ class CellRuns:
             "failed": "failed" in troubles,
             "other seeds": self.has_other_seeds,
             "tuned for other code": self.tuned_for_other_code and self.records,
+            "task-aware": any(record.task_aware for record in self.records),
         }
         return [caveat for caveat, applies in found.items() if applies]
 
@@ -106,7 +107,7 @@ class CellRuns:
     @property
     def is_comparable(self) -> bool:
         """Whether its mean may be ranked in its column."""
-        return not (self.staleness or self.has_lost_seeds or self.has_other_seeds)
+        return not (self.staleness or self.has_lost_seeds or self.has_other_seeds or "task-aware" in self.caveats)
 
     def objection_to_pairing(self) -> str:
         """Why no claim may rest on it. Other seeds are no objection, since only shared ones are paired."""

@@ -68,19 +68,20 @@ def task_incremental_acc(record: Record) -> float | None:
 
 def image_acc(record: Record) -> float | None:
     """The final accuracy over all test images, so that a task counts by its size."""
-    sizes = _test_images_by_task(record)
+    sizes = images_by_task(record)
     return fmean(record.accuracy[-1], sizes) if any(sizes) else None
 
 
 def area_under_curve(record: Record) -> float | None:
     """Moon et al.'s A_AUC: the accuracy over the test images of the tasks begun, averaged over the evaluations."""
-    sizes = _test_images_by_task(record)
+    sizes = images_by_task(record)
     if not record.anytime or not sizes or not all(sizes):
         return None
     return fmean(fmean(each.accuracy, sizes[: len(each.accuracy)]) for each in record.anytime)
 
 
-def _test_images_by_task(record: Record) -> list[int]:
+def images_by_task(record: Record) -> list[int]:
+    """Each task's number of test images."""
     totals = dict(enumerate(record.class_total))
     return [sum(totals.get(label, 0) for label in task) for task in record.class_order]
 

@@ -83,6 +83,7 @@ class Record(BaseModel):
     input_files: dict[str, str] = {}  # likewise, of the files that they read
     imported: bool = False
     label: str = ""  # of an imported method, as it was typed
+    task_aware: bool = False  # an imported run's accuracies were measured with task identities
     # Plain dictionaries, so that a record opens whatever becomes of the settings' classes.
     settings: dict[str, Any]
     options: dict[str, Any]

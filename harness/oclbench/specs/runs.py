@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from oclbench.specs.backbones import Backbone
 from oclbench.specs.input_files import InputFiles
@@ -27,7 +28,24 @@ class DatasetInfo(BaseModel):
     test_images: int
     fingerprint: str | None = None  # unknown until some datasets are prepared
     listed_order: tuple[int, ...] | None = None  # the classes in the order of the dataset's own list
-    note: str = ""
+    note: str = ""  # how this copy was made, for people to read
+    has_own_classes: bool = False  # the user chose them, where a published list was expected
+    is_enlarged: bool = False  # most of its images were smaller than `size`
+    overlap: int = 0  # the number of test images that are also training images
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_flags(cls, stored: Any) -> Any:
+        """Files from before the flags existed have these facts only in their note."""
+        if isinstance(stored, dict) and "is_enlarged" not in stored and isinstance(note := stored.get("note"), str):
+            stored = {"has_own_classes": "user's own" in note, "is_enlarged": "enlarged" in note} | stored
+        return stored
+
+    @property
+    def caveats(self) -> str:
+        """What a reader of its results must know, as part of a sentence. Empty if there is nothing."""
+        overlap = f"the splits overlap: {self.overlap:,} of {self.test_images:,} test images are also training images"
+        return "; ".join(filter(None, (self.note, overlap * bool(self.overlap))))
 
 
 @dataclass(frozen=True)

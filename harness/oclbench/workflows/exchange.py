@@ -39,7 +39,8 @@ class Exported:
 def import_matrix(request: ImportRequest, reporter: Reporter) -> Imported:
     matrix = _read(request)
     earlier = [each for each in load_records(request.results)[0].values() if each.imported]
-    record = imported_record(matrix.rows, request.method, request.dataset, request.buffer, request.seed, earlier)
+    run = (request.method, request.dataset, request.buffer, request.seed)
+    record = imported_record(matrix.rows, *run, earlier, task_aware=matrix.task_aware, task_sizes=matrix.task_sizes)
     if not request.replace and any(each.id == record.id and each.accuracy != record.accuracy for each in earlier):
         reason = f"{record.seed} of '{record.label}' was imported before, with other numbers"
         raise ArgumentError("seed", f"{reason}. Change it, or add {{other}}.", "replace")
@@ -48,8 +49,6 @@ def import_matrix(request: ImportRequest, reporter: Reporter) -> Imported:
     require_writable(request.results, "results")
     save_alone(record, request.results)
     save_manifests(chosen, request.results)
-    for warning in matrix.warnings:
-        reporter.warn(f"{request.file}: {warning}")
     if record.label != request.method:
         reporter.warn(f"'{request.method}' spells the name '{record.label}', which was imported before and is kept.")
     for twin in earlier:

@@ -26,7 +26,8 @@ def show_imported(imported: Imported) -> None:
     console.print(f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}.")
     alone = "on its own, until a table with that column is run"
     where = f"in these tables: {', '.join(imported.tables)}" if imported.tables else alone
-    console.print(f"`bench report` shows it as imported, {where}.")
+    kind = "imported and as measured with task identities" if record.task_aware else "imported"
+    console.print(f"`bench report` shows it as {kind}, {where}.")
 
 
 def show_exported(exported: Exported) -> None:

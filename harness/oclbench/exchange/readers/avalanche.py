@@ -3,16 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from oclbench.exchange.matrix import Choices, Matrix, chosen, unfinished
-from oclbench.exchange.readers.cells import Cell, Cells
+from oclbench.exchange.readers.square import Cell, Cells
 from oclbench.support.errors import InputError, shortened
 
 Score = tuple[int, int, float]  # the experience last trained, the one tested, and the accuracy as a fraction
 
 _COLUMNS = ("training_exp", "eval_exp", "eval_accuracy")
 _METRIC = r"Top1_Acc_Exp/eval_phase/(\w+)_stream/(?:Task\d+/)?Exp(\d+)"
+_TASK_LABEL = re.compile(r"Top1_Acc_Exp/eval_phase/\w+/Task0*[1-9]")  # without task identities, every label is 0
+_LEAST_RISE = 1.25  # of a task's accuracy when it is learned; a guess between two classes is already half right
 _EVENT = re.compile(rf"(Start|End) of training phase|Starting training on experience (\d+)|{_METRIC} = (\S+)")
 
 
@@ -36,7 +39,7 @@ def _score(trained: Cell, tested: Cell, accuracy: Cell) -> Score:
     return int(trained.value), int(tested.value), accuracy.value / (100 if "%" in accuracy.text else 1)
 
 
-def read_log(text: str, _path: Path, choices: Choices) -> Matrix | None:
+def read_log(text: str, choices: Choices) -> Matrix | None:
     if "-- >> Start of " not in text:
         return None
     streams: dict[str, list[Score]] = defaultdict(list)
@@ -54,7 +57,8 @@ def read_log(text: str, _path: Path, choices: Choices) -> Matrix | None:
         raise InputError("this Avalanche log has no Top1_Acc_Exp after training. Log accuracy for each experience.")
     if not is_tested:
         raise InputError("the run did not finish: no test follows its last training. Finish it, or leave it out.")
-    return _matrix(streams.get("test") or chosen(streams, choices.key, "stream"), "Avalanche's text log", choices)
+    matrix = _matrix(_of_test_stream(streams, choices.key), "Avalanche's text log", choices)
+    return replace(matrix, task_aware=bool(_TASK_LABEL.search(text)))
 
 
 def read_metrics(table: Cells, _path: Path, choices: Choices) -> Matrix | None:
@@ -67,21 +71,24 @@ def read_metrics(table: Cells, _path: Path, choices: Choices) -> Matrix | None:
                 streams[found[1]].append((trained, int(found[2]), row[at].value))
     if not streams or any(accuracy > 1 for scores in streams.values() for *_, accuracy in scores):
         return None
-    return _matrix(streams.get("test") or chosen(streams, choices.key, "stream"), "Avalanche's metrics", choices)
+    matrix = _matrix(_of_test_stream(streams, choices.key), "Avalanche's metrics", choices, names_training=False)
+    return replace(matrix, task_aware=any(_TASK_LABEL.search(found[0]) for _, found in named))
 
 
-def _matrix(scores: list[Score], source: str, choices: Choices) -> Matrix:
+def _of_test_stream(streams: dict[str, list[Score]], key: str | None) -> list[Score]:
+    return streams["test" if "test" in streams else chosen(streams, key, "stream")]
+
+
+def _matrix(scores: list[Score], source: str, choices: Choices, *, names_training: bool = True) -> Matrix:
     tests, tested = _tests(scores), sorted({task for _, task, _ in scores})
     if not tests:
         raise InputError("the run did not finish: nothing was tested after training. Finish it, or leave it out.")
     trained = [experience for experience, _ in tests]
     # In an online stream, `training_exp` counts minibatches, so only the order of the tests tells the tasks apart.
-    if not set(trained) <= set(tested) or (len(set(trained)) == 1 and len(tests) == len(tested)):
-        if len(tests) > len(tested):
-            raise InputError(f"it has {len(tests)} tests of {len(tested)} tasks. Keep the one after each task.")
-        after = {task: test for task, (_, test) in zip(tested, tests, strict=False)}
-    else:
+    if names_training and set(trained) <= set(tested) and not (len(set(trained)) == 1 and len(tests) == len(tested)):
         after = _one_test_each(tests, choices.key)
+    else:
+        after = _in_order([test for _, test in tests], tested)
     order = list(after)
     if len(order) < len(tested):
         raise unfinished(len(order), len(tested))
@@ -105,6 +112,21 @@ def _tests(scores: Iterable[Score]) -> list[tuple[int, dict[int, float]]]:
     return tests
 
 
+def _in_order(tests: list[dict[int, float]], tasks: list[int]) -> dict[int, dict[int, float]]:
+    """The test after each task, where the file does not name it. Each must show that its task was just learned."""
+    if len(tests) > len(tasks):
+        raise InputError(f"it has {len(tests)} tests of {len(tasks)} tasks. Keep the one after each task of one run.")
+    for at, (task, test) in enumerate(zip(tasks, tests, strict=False)):
+        before = [earlier[task] for earlier in tests[:at] if task in earlier]
+        if before and task in test and test[task] <= _LEAST_RISE * max(before):
+            raise InputError(
+                f"it does not say which task each test followed, and test {at + 1} does not show experience {task} "
+                "being learned, so it may hold several runs. Keep one run in each file, tested after each task. "
+                "If it is that already, save its accuracies as a table and give --rows."
+            )
+    return dict(zip(tasks, tests, strict=False))
+
+
 def _one_test_each(tests: list[tuple[int, dict[int, float]]], key: str | None) -> dict[int, dict[int, float]]:
     """The file does not name the stream, so a second test may be of the training images."""
     passes: dict[int, list[dict[int, float]]] = {}
@@ -113,4 +135,5 @@ def _one_test_each(tests: list[tuple[int, dict[int, float]]], key: str | None) -
             raise InputError(f"it returns to experience {trained}, so it holds several runs. Keep one in each file.")
         passes.setdefault(trained, []).append(test)
     first, last = ({trained: each[at] for trained, each in passes.items()} for at in (0, -1))
-    return last if first == last else chosen({"first": first, "last": last}, key, "of the tests after a task counts")
+    is_last = first == last or chosen(("first", "last"), key, "of the tests after a task counts") == "last"
+    return last if is_last else first
