@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.models import ResNet18_Weights
 
 from oclbench.data.catalogue import PUBLIC_DATASETS
-from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
+from oclbench.data.imagenet import HOU, choose_imagenet100, describe_imagenet100
 from oclbench.support.errors import InputError
 from support import STORE, noise, write_class_folders
 
@@ -21,6 +21,7 @@ from support import STORE, noise, write_class_folders
 ENGLISH = list(ResNet18_Weights.DEFAULT.meta["categories"])
 ENGLISH[0], ENGLISH[134], ENGLISH[999] = "tench, Tinca tinca", "crane", "toilet tissue, toilet paper"
 # Invented ids in rising order, between the real ones at the ends of the two lists.
+NEWER_KEYS = ("has_own_classes", "is_enlarged", "overlap")
 IDS = [f"n{round(at):08}" for at in np.interp(range(1000), [0, 7, 99, 999], [1440764, 1514668, 1855672, 15075141])]
 SPLITS = {"train": noise(1000, 4), "val": noise(1000, 4, seed=1)}
 
@@ -105,8 +106,12 @@ def test_a_draw_from_another_thousand_classes_is_not_called_hous(bench):
 
     assert bench("data", "prepare", "imagenet100", "--from", write_parquet(ENGLISH[200:300]))[0] == 0
     path = STORE.folder("imagenet100") / "dataset.json"
-    path.write_text(path.read_text().replace("the user's own 100 classes", "the 100 classes of Hou et al."))
-    assert STORE.info("imagenet100").note == "the user's own 100 classes"
+    assert STORE.info("imagenet100").has_own_classes
+    stored = json.loads(path.read_text())
+    stored["info"] = {key: value for key, value in stored["info"].items() if key not in NEWER_KEYS} | {"note": HOU}
+    path.write_text(json.dumps(stored))
+    info = STORE.info("imagenet100")
+    assert (info.note, info.has_own_classes) == ("the user's own 100 classes", True)
 
 
 def test_hous_list_shares_nine_classes_with_the_first_hundred():

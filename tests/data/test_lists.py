@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -46,19 +47,75 @@ def found(path):
         ("path,label,split\n", "{0},{1},{2}\n", "utf-8-sig"),
         ("My images\n\nSet;File name;Class;Notes\n", "{2};{0};{1};seen, twice\r\n", "utf-8"),
         (",filename,label,split\n", '{3},"{0}", "{1}",{2},,\n', "utf-8"),
-        ("# made by hand\nBild|Art|Teil\n", "{0} | {1} | {2}\n", "utf-8"),
+        ("# made by hand\nBild|Class|Teil\n", "{0} | {1} | {2}\n", "utf-8"),
         ("path label split\n", "{0} {1} {2}\n", "utf-8"),
     ],
 )
 def test_any_spelling_gives_the_same_rows(header, line, encoding):
     text = header + "".join(line.format(*row, number) for number, row in enumerate(ROWS))
     Path("list.csv").write_bytes(text.encode(encoding))
-    assert [row[1:] for row in read_listing(Path("list.csv")).rows()] == ROWS
+    assert [row[1:] for row in read_listing(Path("list.csv")).rows] == ROWS
+
+
+BIRDS = [(f"{name}/{n}.png", name, "train" if n < 2 else "test") for name in ("crow", "owl") for n in range(3)]
+GIVEN = [{f"set/{path}": name for path, name, own in BIRDS if own == split} for split in ("train", "test")]
+
+
+@pytest.mark.parametrize("source", ["set/list.csv", "set"])
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("path,is_train", "{path},{is_train:d}"),
+        ("# path is_train", "{path} {is_train:d}"),
+        (",path,in_test_set", "0,{path},{is_test}"),
+        ("id;file;set", "{path};{path};{split}"),
+        ("path,label,usage", "{path},{name},{split}"),
+        ("Bild;Art;Teil", "{path};{name};{split}"),
+        ("path,dataset,class,x", "{path},birds,{name},{split}"),
+        ("", "{path} {split}"),
+        ("", "{split},{path},{name}"),
+    ],
+)
+def test_a_given_split_is_kept_whatever_its_column_is_called(source, header, line):
+    write_images([f"set/{path}" for path, *_ in BIRDS])
+    lines = (
+        line.format(path=path, name=name, split=split, is_train=split == "train", is_test=split == "test")
+        for path, name, split in BIRDS
+    )
+    write_list("set/list.csv", [header, *lines])
+    assert found(source) == GIVEN
+
+
+@pytest.mark.parametrize("source", ["set/list.xlsx", "set"])
+def test_a_workbook_is_a_list(source):
+    write_images([f"set/{path}" for path, *_ in BIRDS])
+    with pd.ExcelWriter("set/list.xlsx") as workbook:
+        pd.DataFrame(["Collected in May"]).to_excel(workbook, sheet_name="Notes")
+        pd.DataFrame(BIRDS, columns=["File name", "Class", "Usage"]).to_excel(workbook, startrow=2)
+    assert found(source) == GIVEN
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize(
+    "labels", [["bœuf", "chèvre", "pêche", "crème"], ["niño", "año"], ["Möwe, groß", "Kauz; grau"]]
+)
+def test_labels_are_read_as_excel_and_notepad_save_them(encoding, labels):
+    frame = pd.DataFrame({"path": [f"{n}.png" for n in range(len(labels))], "label": labels})
+    frame.to_csv("list.csv", index=False, encoding=encoding)
+    assert [row.label for row in read_listing(Path("list.csv")).rows] == labels
+
+
+def test_lists_of_a_kind_that_is_not_read_are_named(prepared, refused):
+    write_images([f"set/images/{path}" for path, *_ in BIRDS])
+    for split in ("train", "test"):
+        write_list(f"set/{split}.yaml", ["data:", *(f"- images/{path}" for path, _, own in BIRDS if own == split)])
+    refused("set/train.yaml", "of a kind that is not read.*PyTorch dataset")
+    assert "may hold a split: test.yaml, train.yaml" in prepared("set")[1]
 
 
 def test_windows_paths_flags_and_decimal_labels():
     write_list("list.csv", ["image,class,is_train", r"a\1.png,3.0,TRUE", r"a\2.png,4.0,0"])
-    assert [row[1:] for row in read_listing(Path("list.csv")).rows()] == [
+    assert [row[1:] for row in read_listing(Path("list.csv")).rows] == [
         ("a/1.png", "3", "train"),
         ("a/2.png", "4", "test"),
     ]
@@ -67,7 +124,7 @@ def test_windows_paths_flags_and_decimal_labels():
 def test_labels_that_look_alike_are_one_class():
     labels = ["red fox", "red\xa0 fox", "3", "３", "3.00", "3.0e+00", "03", "3.5", "3.000"]
     write_list("list.tsv", [f"{n}.png\t{label}" for n, label in enumerate(labels)])
-    read = [row.label for row in read_listing(Path("list.tsv")).rows()]
+    read = [row.label for row in read_listing(Path("list.tsv")).rows]
     assert read == ["red fox", "red fox", "3", "3", "3", "3", "03", "3.5", "3.000"]
 
 
@@ -95,7 +152,7 @@ def test_bare_names_that_fit_two_folders_are_not_guessed_at():
 def test_a_missing_image_is_not_taken_from_a_neighbouring_copy():
     write_images(["mine/0.png", "copy/0.png", "copy/1.png"])
     write_list("mine/all.txt", ["0.png a", "1.png b"])
-    with pytest.raises(InputError, match=r"Line 2 of mine/all.txt names '1.png'"):
+    with pytest.raises(InputError, match=r"mine/all.txt: line 2 names '1.png'"):
         found("mine/all.txt")
 
 
@@ -137,7 +194,7 @@ def test_cubs_split_file_is_named_as_unused_and_works_as_a_list(prepared):
         assert "train_test_split.txt" in warning
     rows = [f"{n + 1} {path} {n // 4 + 1} {n % 2}" for n, path in enumerate(paths)]
     write_list("cub/joined.txt", rows)
-    with pytest.raises(InputError, match="Cannot tell which field"):
+    with pytest.raises(InputError, match="cannot tell which field"):
         found("cub/joined.txt")
     write_list("cub/joined.txt", ["id path label is_train", *rows])
     assert found("cub/joined.txt") == [
@@ -170,19 +227,28 @@ def test_a_test_list_with_no_labels_is_left_out_aloud(prepared):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["0.png,a", "1.png,"], "Line 2 .* has no label"),
-        (["0.png,1", "1.png,#DIV/0!"], "Line 2 .* has no label"),
-        (['0.png,"two', 'lines"'], "Line 1 .* opens a quote"),
-        (["0.png,a", "1.png,b,c"], "Line 2 .* has 3 fields, not 2"),
-        (["0.png a", "0.png b"], "Line 2 .* 'b', and an earlier line 'a'"),
-        (["path,label,split", "0.png,a,train", "1.png,b,trian"], "Line 3 .* 'trian' as its split"),
-        (["0.png,39,116,569,375,14"], "Add a first line that names the columns"),
+        (["0.png,a", "1.png,"], "line 2 has no label"),
+        (["0.png,1", "1.png,#DIV/0!"], "line 2 has no label"),
+        (['0.png,"a', '1.png,b"'], "line 1 opens a quote"),
+        (["0.png,a", "1.png,b,c"], "line 2 has 3 fields, not 2"),
+        (["0.png a", "0.png b"], "line 2 .* 'b', and an earlier line 'a'"),
+        (["path,label,split", "0.png,a,train", "1.png,b,trian"], "line 3 has 'trian' as its split"),
+        (["0.png,39,116,569,375,14"], "Name the columns in a first line"),
         (["0.png,a,test", "1.png,b,test"], "no training images"),
         (["elsewhere.png a"], "nor in a folder near it"),
         (["1 1", "2 0"], "is no list of images"),
+        (["path,width", "0.png,16", "1.png,32"], "cannot tell which field is the label"),
+        (["Bild;Art", "0.png;a", "1.png;b"], "cannot tell which field is the label"),
+        (["0.png crow 1", "1.png snowy owl 0"], "cannot tell which field is the label"),
+        (["path,class,category", "0.png,a,x", "1.png,b,x"], "'class' and 'category' make different classes"),
+        (["path,label,part", "0.png,a,train", "1.png,a,dev"], "line 3 has 'dev' as its split"),
+        (["0.png train", "1.png dev"], "line 2 has 'dev' as its split"),
+        (["path,label,fold", "0.png,a,0", "1.png,b,1"], "'fold' that may give a split"),
+        (["path,label,is_val,is_test", "0.png,a,0,1", "1.png,b,1,0"], "several of its columns could give the split"),
+        (["0.png,1.png,a"], "which field is the image's path"),
         ([], "is no list of images"),
-        (["0.png a", "x" * 20_000], "Line 2 .* too long"),
-        (["0.png a" + "\n" * 2_000_001], "too many lines"),
+        (["0.png a", "x" * 200_000], "near line 2 is too long"),
+        (["0.png a" + "\n" * 2_000_001], "2,000,000 lines"),
     ],
 )
 def test_a_faulty_list_is_refused_with_its_line(lines, message):

@@ -230,7 +230,7 @@ def test_enlarged_images_are_counted_and_noted_if_they_are_most(bench, small, no
         Image.open(path).resize((30, 15)).save(path)
     printed = bench("data", "prepare", "mine", "--from", "source", "--size", 16)[1]
     assert (f"{small} of 50 images had a side under 16 pixels" in printed) == bool(small)
-    assert STORE.info("mine").note == note
+    assert (STORE.info("mine").note, STORE.info("mine").is_enlarged) == (note, bool(note))
 
 
 def test_preparing_needs_no_flock_and_ignores_an_old_lock_file(bench, monkeypatch):

@@ -1,5 +1,6 @@
 """The functions for before a run: what there is, datasets, and tests of a method or a device."""
 
+import os
 from typing import Literal, Unpack
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pandas as pd
 from oclbench.api.arguments import Methods, Placement, Plugins, StrPath, request_of
 from oclbench.api.notebook import Notebook
 from oclbench.api.wording import in_python, naming_arguments
+from oclbench.data.readers.pairs import Pairs
 from oclbench.specs.backbones import Backbone, is_pretrained
 from oclbench.specs.runs import DatasetInfo
 from oclbench.workflows import requests
@@ -25,7 +27,7 @@ def available(
 @naming_arguments
 def prepare(
     name: str,
-    source: StrPath | None = None,
+    source: StrPath | object = None,
     *,
     classes: StrPath | None = None,
     size: int | None = None,
@@ -33,12 +35,17 @@ def prepare(
     data: StrPath | None = None,
     offline: bool | None = None,
 ) -> DatasetInfo | Backbone:
-    """Does what `bench data prepare` does. `source` is `--from`."""
+    """Does what `bench data prepare` does.
+
+    `source` is `--from`, or a PyTorch dataset of (image, label) pairs, or `{"train": dataset, "test": dataset}`.
+    """
     if is_pretrained(name):
         from oclbench.workflows.backbones import prepare_weights
 
         return prepare_weights(request_of(requests.PrepareRequest, locals()), Notebook())
-    prepared = prepare_dataset(request_of(requests.PrepareRequest, locals()), notebook := Notebook())
+    pairs = None if source is None or isinstance(source, str | os.PathLike) else Pairs(source)
+    source = None if pairs else source
+    prepared = prepare_dataset(request_of(requests.PrepareRequest, locals()), notebook := Notebook(), pairs)
     for line in prepared.summary:
         notebook.say(line)
     return prepared.info

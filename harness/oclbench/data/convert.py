@@ -20,7 +20,7 @@ from oclbench.data.held_out import is_in_test_fifth
 from oclbench.data.images.decoding import Decoder
 from oclbench.data.source import Picture, Sample, Source, joined
 from oclbench.data.store import Description
-from oclbench.data.summary import Stored, summarise
+from oclbench.data.summary import Stored, leaked, summarise
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
@@ -100,7 +100,7 @@ def convert(
 
     enlarged = [image.is_enlarged for split in stored.values() for image in split]
     # ImageNet itself has some small images, so only a copy that was shrunk as a whole is marked in captions.
-    shrunk = f"most images were enlarged to {squares.size} pixels" if 2 * sum(enlarged) > len(enlarged) else ""
+    is_enlarged = 2 * sum(enlarged) > len(enlarged)
     info = DatasetInfo(
         name=name,
         classes=len(source.class_names),
@@ -109,7 +109,10 @@ def convert(
         test_images=len(stored["test"]),
         fingerprint=fingerprint(digests["train"], digests["test"]),
         listed_order=source.listed_order,
-        note=joined(source.note, shrunk),
+        note=joined(source.note, f"most images were enlarged to {squares.size} pixels" * is_enlarged),
+        has_own_classes=source.has_own_classes,
+        is_enlarged=is_enlarged,
+        overlap=len(leaked(stored["train"], stored["test"])),
     )
     summary = summarise(source, stored["train"], stored["test"], squares.size)
     return Description(info=info, class_names=source.class_names, digests=digests, summary=summary)

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from oclbench.support.errors import InputError
+from oclbench.support.tabular import TableFile
 
 HOU = "the 100 classes of Hou et al."
+OWN_CLASSES = "the user's own 100 classes"
 _CLASSES, _ALL_CLASSES = 100, 1000
 # A few of ILSVRC-2012's classes by their place in WordNet order, as id and as name: enough to recognise its lists.
 _LANDMARKS = {
@@ -56,7 +58,7 @@ def describe_imagenet100(classes: list[str], selection: str | None) -> str:
         return HOU
     if _is_landmark(classes[0], 0) and _is_landmark(classes[-1], 99):
         return "the first 100 sorted classes"
-    return "the user's own 100 classes"
+    return OWN_CLASSES
 
 
 def _in_wordnet_order(available: list[str], numbered: Sequence[str]) -> list[str] | None:
@@ -79,7 +81,11 @@ def _listed(path: Path, available: list[str]) -> set[str]:
     """A line is a class's whole name, or starts with it."""
     if not path.is_file():
         raise InputError(f"--classes takes 'first', 'hou' or a file of class names; {path} is none of these.")
-    lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    try:
+        text = TableFile(path).text()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    lines = [line.strip() for line in text.splitlines()]
     chosen = {line if line in available else words[0] for line in lines if (words := line.replace(",", " ").split())}
     if missing := sorted(chosen - set(available)):
         raise InputError(

@@ -15,8 +15,10 @@ from oclbench.data.catalogue import PUBLIC_DATASETS, Download
 from oclbench.data.contact_sheet import write_contact_sheet
 from oclbench.data.convert import convert
 from oclbench.data.download import fetch, md5_of
+from oclbench.data.imagenet import OWN_CLASSES
 from oclbench.data.readers.layouts import UNPACKED, find_source
-from oclbench.data.source import ClassChooser, Source, every_class, joined
+from oclbench.data.readers.pairs import Pairs, read_pairs
+from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
@@ -52,7 +54,7 @@ def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
 
 def prepare(
     name: str,
-    origin: Path | Download,
+    origin: Path | Download | Pairs,
     store: Store,
     reporter: Reporter,
     *,
@@ -92,12 +94,13 @@ def prepare(
 def _confirm(store: Store, found: Description, draft: Path) -> DatasetInfo:
     """The same images keep their arrays and their note, and get this summary and contact sheet."""
     name = found.info.name
-    if (stored := store.info(name)) != found.info.model_copy(update={"note": stored.note}):
+    stored = store.info(name).model_copy(update={"overlap": found.info.overlap})
+    if (stored.fingerprint, stored.listed_order) != (found.info.fingerprint, found.info.listed_order):
         raise InputError(f"{name} is already prepared, from other images. Pass --replace, or another name.")
     store.load(name)  # damaged arrays are named
     with suppress(PermissionError):  # it may be a colleague's
         (draft / CONTACT_SHEET).replace(store.folder(name) / CONTACT_SHEET)
-        updated = store.description(name).model_copy(update={"summary": found.summary})
+        updated = store.description(name).model_copy(update={"info": stored, "summary": found.summary})
         write_json(store.folder(name) / DESCRIPTION, updated.model_dump(mode="json"))
     return stored
 
@@ -160,22 +163,25 @@ def _scratch(target: Path) -> Iterator[Path]:
             shared.rmdir()
 
 
-def _read(name: str, path: Path, scratch: Path, selection: str | None) -> Source:
+def _read(name: str, path: Path | Pairs, scratch: Path, selection: str | None) -> Source:
     known = PUBLIC_DATASETS.get(name)
     choose: ClassChooser = partial(known.subset.choose, selection=selection) if known and known.subset else every_class
-    source = find_source(path, scratch, choose, known.info.classes if known else None)
+    if isinstance(path, Pairs):
+        source = read_pairs(path, scratch / UNPACKED, choose)
+    else:
+        source = find_source(path, scratch, choose, known.info.classes if known else None)
     if known is None:
         return source
     _check_counts(name, source, path)
     if known.subset:
         described = known.subset.describe(source.class_names, selection)
-        return dataclasses.replace(source, note=joined(described, source.note))
+        return dataclasses.replace(source, note=described, has_own_classes=described == OWN_CLASSES)
     if known.note_without_list and not source.listed_order:
         return dataclasses.replace(source, note=known.note_without_list)
     return source
 
 
-def _check_counts(name: str, source: Source, path: Path) -> None:
+def _check_counts(name: str, source: Source, path: Path | Pairs) -> None:
     official = PUBLIC_DATASETS[name].info
     counts = [("classes", len(source.class_names), official.classes)]
     if not PUBLIC_DATASETS[name].subset:
@@ -188,14 +194,14 @@ def _check_counts(name: str, source: Source, path: Path) -> None:
             )
 
 
-def _check_content(found: DatasetInfo, path: Path) -> None:
+def _check_content(found: DatasetInfo, path: Path | Pairs) -> None:
     if found.name not in PUBLIC_DATASETS:
         return
     title, official = PUBLIC_DATASETS[found.name].title, PUBLIC_DATASETS[found.name].info
     if found.size != official.size:
         raise InputError(f"{path} is not {title}: its images are not {official.size} pixels wide. {_OWN_NAME}")
     download = PUBLIC_DATASETS[found.name].download
-    is_official_archive = download is not None and path.is_file() and md5_of(path) == download.md5
+    is_official_archive = download and isinstance(path, Path) and path.is_file() and md5_of(path) == download.md5
     if not is_official_archive and official.fingerprint not in (None, found.fingerprint):
         raise InputError(
             f"{path} is not the official {title}: its pixels or labels differ, as in a JPEG copy. {_OWN_NAME}"

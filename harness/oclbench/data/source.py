@@ -32,6 +32,7 @@ class Source:
     remarks: Sequence[str] = ()  # lines for the summary
     listed_order: tuple[int, ...] | None = None
     note: str = ""
+    has_own_classes: bool = False
 
     @property
     def samples(self) -> list[Sample]:

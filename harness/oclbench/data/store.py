@@ -1,17 +1,19 @@
 """The data folder: prepared datasets, one folder each, opened as memory maps."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, is_embedded
 from oclbench.data.embedded import embedded_splits
 from oclbench.data.held_out import is_scored
-from oclbench.data.imagenet import HOU, describe_imagenet100
+from oclbench.data.imagenet import HOU, OWN_CLASSES, describe_imagenet100
 from oclbench.records.formats import read_stored
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.support.errors import InputError
@@ -28,6 +30,17 @@ class Description(BaseModel):
     class_names: list[str]
     digests: dict[str, str]
     summary: list[str] = []  # what preparing found and did
+
+    @model_validator(mode="after")
+    def _with_fields(self) -> Self:
+        """Files from before `overlap` existed have it only in their summary, and may credit Hou with any draw."""
+        if "overlap" not in self.info.model_fields_set:
+            found = re.search(r"the splits overlap\. ([\d,]+) of", " ".join(self.summary))
+            facts: dict[str, object] = {"overlap": int(found[1].replace(",", "")) if found else 0}
+            if self.info.note == HOU and describe_imagenet100(self.class_names, "hou") == OWN_CLASSES:
+                facts |= {"note": OWN_CLASSES, "has_own_classes": True}
+            self.info = self.info.model_copy(update=facts)
+        return self
 
 
 @dataclass(frozen=True)
@@ -62,11 +75,7 @@ class Store:
         """What is known of a dataset, prepared or not."""
         name = dataset_name(name)
         if (self.folder(name) / DESCRIPTION).is_file():
-            stored = self.description(name)
-            note = stored.info.note
-            if note == HOU:  # an earlier release wrote this for whatever `hou` drew, even from English names
-                note = describe_imagenet100(stored.class_names, "hou")
-            return stored.info.model_copy(update={"name": name, "note": note})
+            return self.description(name).info.model_copy(update={"name": name})
         if name in PUBLIC_DATASETS:
             return PUBLIC_DATASETS[name].info
         error = unknown("dataset", name, self.names())

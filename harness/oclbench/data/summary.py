@@ -35,6 +35,12 @@ def summarise(source: Source, train: Sequence[Stored], test: Sequence[Stored], s
     return list(map(printable, lines))
 
 
+def leaked(train: Sequence[Stored], test: Sequence[Stored]) -> list[Stored]:
+    """The test images that are also training images."""
+    trained = {image.digest for image in train}
+    return [image for image in test if image.digest in trained]
+
+
 def printable(text: str) -> str:
     """A file's name may hold control characters, or bytes that are not UTF-8."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
@@ -71,12 +77,8 @@ def _changes(images: Sequence[Stored], size: int) -> Iterator[str]:
 
 
 def _repeats(train: Sequence[Stored], test: Sequence[Stored]) -> Iterator[str]:
-    trained = {image.digest for image in train}
-    if leaked := [image for image in test if image.digest in trained]:
-        yield (
-            f"Warning: the splits overlap. {len(leaked):,} of {len(test):,} test images are also training images"
-            f"{_example(leaked)}. They are kept, as the split was given."
-        )
+    if both := leaked(train, test):
+        yield f"Kept, as the split was given: {counted(len(both), 'test image')} that training has too{_example(both)}."
     copies, labels, first_label = [], [], dict[bytes, int]()
     for split in (train, test):
         seen = set()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, is_embedded
 from oclbench.data.prepare import locate, prepare
+from oclbench.data.readers.pairs import Pairs
 from oclbench.data.store import CONTACT_SHEET, Store
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import ArgumentError, InputError
@@ -22,24 +23,26 @@ class Prepared:
     summary: Sequence[str] = ()  # the classes, the split, and what was changed or left out
 
 
-def prepare_dataset(request: PrepareRequest, reporter: Reporter) -> Prepared:
-    name, store, is_forced = dataset_name(request.name), Store(request.data), request.source or request.replace
+def prepare_dataset(request: PrepareRequest, reporter: Reporter, pairs: Pairs | None = None) -> Prepared:
+    """`pairs` is a dataset that Python gave in place of a path."""
+    name, store, source = dataset_name(request.name), Store(request.data), pairs or request.source
+    is_forced = source or request.replace
     is_subset = name in PUBLIC_DATASETS and PUBLIC_DATASETS[name].subset
-    if request.classes and not (is_subset and request.source):
+    if request.classes and not (is_subset and source):
         raise ArgumentError("classes", "it chooses the classes of imagenet100, and goes with {other}.", "source")
     if request.size and name in PUBLIC_DATASETS:
         raise InputError(
             f"{PUBLIC_DATASETS[name].title} has a fixed size. To resize it, prepare it under another name."
         )
     if is_embedded(name):
-        if request.source:
+        if source:
             raise InputError(f"'{name}' is an embedded dataset. Choose another name for your own.")
         return Prepared("embedded", store.info(name), store.folder(name))
     if store.is_ready(name) and not is_forced:
         return Prepared("before", store.load(name).info, store.folder(name), _summary(store, name))
     info = prepare(
         name,
-        request.source or locate(name, store, offline=request.offline),
+        source or locate(name, store, offline=request.offline),
         store,
         reporter,
         classes=request.classes or None,

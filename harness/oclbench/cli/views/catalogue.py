@@ -21,7 +21,7 @@ def show_prepared(prepared: Prepared) -> None:
     info = prepared.info
     described = (
         f"{info.name}, {info.classes} classes, {info.train_images:,} training and {info.test_images:,} test images "
-        f"of {info.size}×{info.size}, fingerprint {info.fingerprint}{f' ({info.note})' if info.note else ''}."
+        f"of {info.size}×{info.size}, fingerprint {info.fingerprint}{f' ({info.caveats})' if info.caveats else ''}."
     )
     lines = {
         "embedded": f"{info.name} is embedded and needs no preparing.",

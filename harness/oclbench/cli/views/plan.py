@@ -59,7 +59,7 @@ def _count(schedule: Schedule) -> str:
 
 
 def _data_notes(schedule: Schedule) -> list[str]:
-    notes = {setup.data.name: setup.data.note for setup in schedule.setups}
+    notes = {setup.data.name: setup.data.caveats for setup in schedule.setups}
     return [f"  {name}: {note}." for name, note in notes.items() if note]
 
 

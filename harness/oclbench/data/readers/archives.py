@@ -18,6 +18,11 @@ _MOST_GROWTH, _ALWAYS_ALLOWED = 200, 10**9  # images hardly compress; a bomb gro
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
+def is_archive(file: Path) -> bool:
+    """By its name or, since a download may have lost that, by its content."""
+    return file.name.lower().endswith(SUFFIXES) or zipfile.is_zipfile(file) or tarfile.is_tarfile(file)
+
+
 def check_size(archive: Path, size: int, files: int, room: int) -> None:
     limits = {
         f"more than {MOST_IMAGES:,} files": files > MOST_IMAGES,

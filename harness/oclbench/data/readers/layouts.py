@@ -10,7 +10,7 @@ from oclbench.data.readers.cifar import read_cifar
 from oclbench.data.readers.files import entries, is_litter, subfolders
 from oclbench.data.readers.folders import read_split_folders, read_unsplit_folders
 from oclbench.data.readers.left_out import left_out
-from oclbench.data.readers.lists import is_whole_list, read_lists, split_lists, with_other_splits
+from oclbench.data.readers.lists import gives_split, is_whole_list, read_lists, split_lists, with_other_splits
 from oclbench.data.readers.npz import read_npz
 from oclbench.data.readers.parquet import read_parquet
 from oclbench.data.readers.splits import LIST_FILE, AmbiguousLayout
@@ -22,7 +22,8 @@ UNPACKED = "archive"  # in the scratch folder
 _MOST_FOLDERS_SEARCHED, _MOST_LISTS_TRIED = 5000, 1000
 _EXPECTED = (
     "Give a folder or archive with train/<class>/ and test/<class>/ (or val/), a folder of class folders, "
-    f"CIFAR's batches, Hugging Face's parquet files, an .npz file, or {LIST_FILE}."
+    f"CIFAR's batches, Hugging Face's parquet files, an .npz file, or {LIST_FILE}. "
+    "For any other layout, give oclbench.prepare a PyTorch dataset."
 )
 
 
@@ -36,10 +37,10 @@ def find_source(path: Path, scratch: Path, choose_classes: ClassChooser, classes
     if suffix in list_rows.SUFFIXES:
         source = read_lists(with_other_splits(path), choose_classes)
         return _accounted(_folder_around(path, source), source)
-    if suffix in (".mat", ".json", ".xlsx", ".xls", ".pkl", ".npy"):
-        raise InputError(f"{path} is of a kind that is not read. {_EXPECTED}")
     root = path.parent if suffix == ".parquet" else path  # its other splits are beside it
     if not root.is_dir():
+        if not archives.is_archive(path):
+            raise InputError(f"{path} is of a kind that is not read. {_EXPECTED}")
         root = scratch / UNPACKED
         links = archives.unpack(path, root)
     found = _search(root, scratch, choose_classes, classes)
@@ -80,8 +81,10 @@ def _search(root: Path, scratch: Path, choose_classes: ClassChooser, classes: in
     if len(families) == 1:
         return read_lists(families[0], choose_classes)
     if doubt is None and len(sources) == 1:
-        return sources[0]
-    lists = [file for file in lists if families or is_whole_list(file)]
+        if not (lists := list(filter(gives_split, lists))):
+            return sources[0]
+    elif not families:
+        lists = list(filter(is_whole_list, lists))
     if len(lists) == 1:
         return read_lists(lists, choose_classes)
     if lists:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from oclbench.data.readers import archives
 from oclbench.data.readers.files import entries, files_under, is_image, is_litter
-from oclbench.data.readers.list_rows import SUFFIXES, is_list
-from oclbench.data.readers.splits import LIST_FILE, SPLIT_WORDS, words
+from oclbench.data.readers.list_rows import is_list
+from oclbench.data.readers.splits import LIST_FILE, hints_at_split
 from oclbench.data.source import Source
 from oclbench.support.wording import counted, some
 
-_SPLIT_FILE_SUFFIXES = (*SUFFIXES, ".json", ".mat", ".pkl", ".xlsx")
-_SPLIT_FILE_WORDS = {*SPLIT_WORDS, "split", "splits", "trainval", "fold", "folds"}
+_CODE = (".py", ".ipynb", ".sh", ".log")
 _NAMED, _MOST_COUNTED, _MOST_SEARCHED = 5, 10_000, 200
 
 
@@ -73,9 +73,9 @@ def _first_files(folder: Path, count: int) -> list[Path]:
 
 
 def _may_hold_split(path: Path, top: Path, source: Source) -> bool:
-    if path.suffix.lower() not in _SPLIT_FILE_SUFFIXES or is_litter(path):
+    if is_litter(path) or path.name.lower().endswith((*_CODE, *archives.SUFFIXES)):
         return False
     if path.parent == top and source.test is None and is_list(path):
         return True
     # A name such as test_0001.txt is that of one image's annotation.
-    return bool(_SPLIT_FILE_WORDS & set(words(path.stem))) and not re.search(r"\d{3}$", path.stem)
+    return hints_at_split(path.stem) and not re.search(r"\d{3}$", path.stem) and not is_image(path)

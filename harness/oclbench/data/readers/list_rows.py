@@ -1,144 +1,253 @@
-"""The text of a list file: on each line a path, a label and perhaps a split."""
+"""Reads one list file: on each row an image's path, its label and perhaps its split."""
 
-import csv
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 from oclbench.data.readers.files import image_suffixes, is_litter
-from oclbench.data.readers.list_columns import Columns, columns_by_content, columns_by_header
-from oclbench.data.readers.splits import SPLIT_WORDS
+from oclbench.data.readers.splits import SPLIT_WORDS, words
 from oclbench.data.source import MOST_IMAGES
-from oclbench.support.errors import InputError
+from oclbench.support.errors import InputError, shortened
+from oclbench.support.tabular import WORKBOOKS, Rows, TableFile, delimiter_of, is_comment, require_at_most
 
-SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
-_MOST_BYTES, _LONGEST_LINE = 128 * 10**6, 10_000
-_LINES_SEARCHED, _LINES_SAMPLED = 30, 1000  # for the first row, and for what its columns hold
-_DELIMITERS = "\t;,| "
-_INVISIBLE = " \t\xa0\ufeff\u200b\x00\x1a"
+SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOKS)
+_LIMITS = (128, 10 * MOST_IMAGES)  # megabytes and cells
+_ROWS_SEARCHED = 30
+# Of two names for one role, the earlier is taken.
+_PATH_NAMES = (
+    *("path", "filepath", "filepaths", "imagepath", "imgpath", "relativeimpath"),
+    *("filename", "fname", "file", "imagefile", "imagename", "image", "img"),
+)
+_LABEL_NAMES = (
+    *("label", "labels", "class", "classname", "category", "target", "classid", "labelid", "categoryid"),
+    *("targets", "classlabel", "labelname", "categoryname", "classidx", "cls", "species", "breed"),
+)
+_SPLIT_NAMES = ("split", "set", "subset", "partition", "phase")
+_INDEX_NAMES = ("id", "idx", "index", "unnamed0", "imageid")
+_FLAG_NAME = re.compile(rf"(?:is|in|for)?({'|'.join(SPLIT_WORDS)})(?:image|img|set|split)?")
+_YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 _NO_LABEL = re.compile(r"#?(?i:n/a)|NA|nan|NaN|NULL|\?|#[A-Z/0]+[!?]")  # as pandas, R and spreadsheets write a gap
 _DECIMAL = re.compile(r"\d+(?:[.,](?!000$)0+|(?:\.\d+)?[eE]\+\d+)")  # 1,000 may be a thousand
-_EXPECTED = "Each line needs an image's path and its label, and may add train or test."
+
+Numbered = list[tuple[int, list[str]]]  # rows, each with its number in the file
 
 
 class Row(NamedTuple):
     line: int
     path: str
-    label: str
+    label: str  # empty if it has none
     split: str | None
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Its rows are parsed as they are asked for, so a long list that is wrong fails at its first wrong line."""
+    """A list file's rows, and what its columns gave."""
 
     file: Path
-    text: str
-    delimiter: str
-    first_line: int  # of the rows
-    header: list[str] | None
-    columns: Columns
+    rows: list[Row]
+    has_labels: bool  # without them, an image's folder names its class
+    unused: list[str]  # the names of its further columns
+    heading: int  # the number of rows above the first image that were neither a header nor a comment
 
-    def rows(self) -> Iterator[Row]:
-        width = None
-        for number, line in _lines(self.file, self.text):
-            cells = _cells(line, self.delimiter, len(self.header or ())) if number >= self.first_line else []
-            if any(cells) and cells != self.header:  # lists that were joined repeat their header
-                if line.count('"') % 2 and re.search(rf'(^|[{self.delimiter}]) *"[^"]*$', line):
-                    raise self.fault(number, "opens a quote and does not close it. Keep each image on one line")
-                width = width or len(self.header or cells)
-                if any(cells[width:]):
-                    raise self.fault(number, f"has {len(cells)} fields, not {width}. Quote any that hold a delimiter")
-                yield self._row(number, cells + [""] * (width - len(cells)))
 
-    def fault(self, line: int, what: str) -> InputError:
-        return InputError(f"Line {line:,} of {self.file} {what}.")
+class _Column(NamedTuple):
+    title: str  # empty if there is no header
+    cells: Sequence[str]
 
-    def _row(self, number: int, cells: list[str]) -> Row:
-        columns, path = self.columns, cells[self.columns.path].replace("\\", "/")
-        if not path:
-            raise self.fault(number, "has no path. Add it, or remove the line")
-        label = PurePosixPath(path).parent.name if columns.label is None else cells[columns.label]
-        split = None if columns.split is None else columns.split_words.get(cells[columns.split].lower())
-        if columns.split is not None and split is None:
-            known = "1 or 0" if "1" in columns.split_words else "train, val or test"
-            raise self.fault(number, f"has '{cells[columns.split]}' as its split. Write {known}")
-        return Row(number, path, _class_name(label), split)
+    @property
+    def name(self) -> str:
+        return _name(self.title)
 
 
 def is_list(file: Path) -> bool:
-    """Whether its start names an image."""
+    """Whether it is a text file whose start names an image, or a workbook that names one."""
     if file.suffix.lower() not in SUFFIXES or is_litter(file) or not file.is_file():
         return False
+    if file.suffix.lower() in WORKBOOKS:
+        try:
+            return bool(_sheets_of_images(TableFile(file, *_LIMITS)))
+        except InputError:
+            return False
     with file.open("rb") as opened:
         start = opened.read(4096).replace(b"\0", b"").decode("latin-1")
     return re.search(rf"\w{_image_ending()}(?=[\s\"';,|]|$)", start) is not None
 
 
 def read_listing(file: Path) -> Listing:
-    text = _text(file)
-    start = list(islice(_lines(file, text), _LINES_SAMPLED))
-    for place, (number, line) in enumerate(start[:_LINES_SEARCHED]):
-        for delimiter in _DELIMITERS:
-            cells = _cells(line, delimiter, plainly=True)
-            if columns := columns_by_header(cells, file):
-                return Listing(file, text, delimiter, number + 1, cells, columns)
-        if not line.startswith("#") and (between := _delimiter_of(line)):
-            sample = [cells for _, line in start[place:] if any(cells := _cells(line, between))]
-            path = next(column for column, cell in enumerate(sample[0]) if _is_image_name(cell))
-            return Listing(file, text, between, number, None, columns_by_content(sample, path, file))
-    raise InputError(f"{file} is no list of images: its first lines name none. {_EXPECTED}")
+    try:
+        return _listing(file, *_table(TableFile(file, *_LIMITS)))
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
 
 
-def _text(file: Path) -> str:
-    if file.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{file} is too large for a list file: the limit is {_MOST_BYTES // 10**6} MB.")
-    content = file.read_bytes()
-    if max(content.count(b"\n"), content.count(b"\r")) > MOST_IMAGES + 1:
-        raise InputError(f"{file} has too many lines for a list file: the limit is {MOST_IMAGES:,}.")
-    decoded = from_bytes(content).best()
-    if decoded is None:
-        raise InputError(f"{file} is not text. Save it as UTF-8 text or CSV.")
-    return str(decoded)
+def _table(file: TableFile) -> tuple[Rows, bool]:
+    """Its rows, and whether spaces divided them."""
+    if file.is_workbook:
+        sheets = _sheets_of_images(file)
+        if len(sheets) > 1:
+            raise InputError(f"the sheets {', '.join(sheets)} all list images. Keep one, with a column for the split.")
+        return next(iter(sheets.values()), []), False
+    text = file.text()
+    start = "\n".join(line for line in text[:100_000].split("\n") if not is_comment([line])).lstrip()
+    # Names and labels may hold any delimiter, so the sample is what follows an image's name, where anything does.
+    ending = _image_ending()
+    patterns = (rf"(?<=\S){ending}[\"'\t ]*[\t;|, ](?=.*\S)", rf"(?m)^.*{ending}", ".*")
+    delimiter = delimiter_of(next(found[0] for pattern in patterns if (found := re.search(pattern, start))))
+    return file.rows(text, delimiter), delimiter == " "
 
 
-def _lines(file: Path, text: str) -> Iterator[tuple[int, str]]:
-    """Those that are neither empty nor a comment, with their numbers."""
-    for number, found in enumerate(re.finditer(r"([^\r\n]*)(?:\r*\n|\r|\Z)", text), 1):
-        if found.end() - found.start() > _LONGEST_LINE:
-            raise InputError(f"Line {number:,} of {file} is too long: the limit is {_LONGEST_LINE:,} characters.")
-        line = found[1].strip(_INVISIBLE.replace("\t", ""))
-        if line.strip() and not re.match(r"#(\s|$)", line):
-            yield number, line
+def _sheets_of_images(file: TableFile) -> dict[str, Rows]:
+    return {name: rows for name, rows in file.sheets().items() if any(map(_names_image, rows[:_ROWS_SEARCHED]))}
 
 
-def _delimiter_of(line: str) -> str | None:
-    """The one that sets an image's name apart from other fields, or a tab if the line is that name alone."""
-    splitting = {each: cells for each in _DELIMITERS if any(map(_is_image_name, cells := _cells(line, each)))}
-    return next((each for each, cells in splitting.items() if len(cells) > 1), "\t" if splitting else None)
+def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
+    require_at_most(MOST_IMAGES, len(table) - 1, "lines")
+    header, heading, rows = _header_and_rows([(at, row) for at, row in enumerate(table, 1) if row])
+    rows = list(_rejoined(rows, header)) if is_spaced else rows
+    width = len(header) or len(rows[0][1])
+    for line, cells in rows:
+        if len(cells) > width:
+            raise InputError(f"line {line:,} has {len(cells)} fields, not {width}. Quote any that hold a delimiter.")
+        if any("\n" in cell and re.search(rf"\n.*{_image_ending()}", cell) for cell in cells):
+            raise InputError(f"line {line:,} opens a quote and does not close it. Keep each image on one line.")
+    # pandas numbers the columns that have no names.
+    titles = [title if not title.isdecimal() else "" for title in header] or [""] * width
+    filled = zip(*(cells + [""] * (width - len(cells)) for _, cells in rows), strict=True)
+    columns = [_Column(*each) for each in zip(titles, filled, strict=True)]
+
+    path = _path_column(columns)
+    others = [each for each in columns if each is not path and any(each.cells)]
+    label = _label_column([each for each in columns if each is not path])
+    split, meaning = _split_column([each for each in others if each is not label])
+    unused = [each for each in others if each is not label and each is not split]
+    paths = [cell.replace("\\", "/") for cell in path.cells]
+    folders = tuple(each.rpartition("/")[0].rpartition("/")[2] for each in paths)
+    label = label or next((each for each in unused if each.cells == folders), None)
+    if label is None and (open_ := [each for each in unused if not _is_index(each, columns, path)]):
+        if len(open_) > 1 or open_[0].title:
+            raise InputError(
+                f"cannot tell which field is the label, in a line such as: {shortened(', '.join(rows[0][1]))}. "
+                "Name the columns in a first line: path, label, and split (train or test) or is_train (1 or 0). "
+                "If the images' folders name the classes, keep only the path and the split."
+            )
+        label = open_[0]
+
+    listed = []
+    for at, (line, _) in enumerate(rows):
+        if not paths[at]:
+            raise InputError(f"line {line:,} has no path. Add it, or remove the line.")
+        if split and split.cells[at].lower() not in meaning:
+            known = "1 or 0" if "1" in meaning else "train, val or test"
+            raise InputError(
+                f"line {line:,} has '{split.cells[at]}' as its split. Write {known} or, if that column holds classes, "
+                "name it label in a first line."
+            )
+        name = _class_name(label.cells[at] if label else folders[at])
+        listed.append(Row(line, paths[at], name, meaning[split.cells[at].lower()] if split else None))
+    return Listing(
+        file, listed, bool(label), [each.title for each in unused if each.title and each is not label], heading
+    )
 
 
-def _cells(line: str, delimiter: str, width: int = 0, *, plainly: bool = False) -> list[str]:
-    if delimiter == " ":
-        line = line.replace("\t", " ")
-    cells = [cell.strip(_INVISIBLE) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-    if delimiter != " " or plainly or len(cells) == width or '"' in line:
-        return cells
-    # Between spaces, a path runs to its extension and a label in words to the split.
-    found = re.fullmatch(rf"(?:(\d+) +)?(.+?{_image_ending()})(?: +(.*))?", line)
-    if found is None:
-        return cells
-    rest = (found[3] or "").split()
-    split = [rest.pop()] if len(rest) > 1 and rest[-1].lower() in SPLIT_WORDS else []
-    fields = rest if all(re.fullmatch(r"-?[\d.]+", word) for word in rest) else [" ".join(rest)]
-    return [*filter(None, [found[1]]), found[2], *fields, *split]
+def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
+    """The header, which may be empty; how many other rows head the file; and the rows of images."""
+    start = filled[:_ROWS_SEARCHED]
+    first = next((at for at, (_, row) in enumerate(start) if _names_image(row) and not is_comment(row)), None)
+    header, body = list[str](), first
+    for at, (line, row) in enumerate(start[:first]):
+        cells = [cell for cell in row if cell != "#"]  # NumPy writes a header as a comment
+        names = set(map(_name, cells))
+        is_named = len(names & {*_PATH_NAMES, *_LABEL_NAMES, *_SPLIT_NAMES, *filter(_FLAG_NAME.fullmatch, names)}) > 1
+        # Unknown names still say that the columns may not be in the usual order. A title is one cell, or stands apart.
+        is_above = first == at + 1 and (start[at + 1][0] == line + 1 or not names.isdisjoint(_PATH_NAMES))
+        if is_named or (is_above and row[1:] and not header and not is_comment(row)):
+            header, body = cells, at + 1
+    if body is None or not (
+        rows := [(line, row) for line, row in filled[body:] if not is_comment(row) and row != header]
+    ):
+        raise InputError(
+            "it is no list of images: its first lines name none. "
+            "Each line needs an image's path and its label, and may add train or test."
+        )
+    return header, sum(not is_comment(row) and row != header for _, row in start[:body]), rows
+
+
+def _rejoined(rows: Numbered, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Between spaces, a path runs to its extension, and a label takes the words that other rows have no field for."""
+    ends = [next((at + 1 for at, cell in enumerate(row) if _names_image([cell])), None) for _, row in rows]
+    named = next((at for at, title in enumerate(header) if _name(title) in _PATH_NAMES), None)
+    fewest = min((len(row) - end for (_, row), end in zip(rows, ends, strict=True) if end and row[end:]), default=1)
+    fields = fewest if named is None else len(header) - named - 1
+    for (line, row), end in zip(rows, ends, strict=True):
+        if end:
+            start = min(end - 1, int(row[0].isdecimal()) if named is None else named)
+            label = row[end : len(row) - fields + 1]
+            is_words = (
+                fields and label[1:] and label[-1].lower() not in SPLIT_WORDS and re.search(r"[^\d.-]", "".join(label))
+            )
+            rest = [" ".join(label), *row[end + len(label) :]] if is_words else row[end:]
+            row = [*row[:start], " ".join(row[start:end]), *rest]
+        yield line, row
+
+
+def _named(columns: list[_Column], names: Sequence[str]) -> list[_Column]:
+    """Those that have one of `names`, in that order."""
+    found = [each for name in names for each in columns if each.name == name]
+    if found[1:] and found[0].name == found[1].name:
+        raise InputError(f"it has two columns named '{found[0].title}'. Rename one.")
+    return found
+
+
+def _path_column(columns: list[_Column]) -> _Column:
+    named, of_images = _named(columns, _PATH_NAMES), [each for each in columns if _names_image(each.cells[:1])]
+    if found := [each for each in named if each in of_images] or (of_images if len(of_images) == 1 else named):
+        return found[0]
+    raise InputError("cannot tell which field is the image's path. Name its column path, in a first line.")
+
+
+def _label_column(columns: list[_Column]) -> _Column | None:
+    """Several may be named as labels if they make the same classes, as a number and a name do."""
+    if not (named := _named(columns, _LABEL_NAMES)):
+        return None
+    classes = len(set(zip(*(each.cells for each in named), strict=True)))
+    if named[0].name != "label" and any(len(set(each.cells)) != classes for each in named):
+        titles = " and ".join(f"'{each.title}'" for each in named)
+        raise InputError(f"its columns {titles} make different classes. Rename the one to use as label.")
+    return named[0]
+
+
+def _split_column(columns: list[_Column]) -> tuple[_Column | None, Mapping[str, str]]:
+    """By its name, or by values such as train and test; and the split that each value stands for."""
+    if named := _named(columns, _SPLIT_NAMES):
+        return named[0], SPLIT_WORDS
+    values = [(each, set(map(str.lower, set(each.cells)))) for each in columns]
+    found = [(each, SPLIT_WORDS) for each, held in values if held <= SPLIT_WORDS.keys()]
+    for each, held in values if not found else ():
+        splits = {SPLIT_WORDS[word] for word in held & SPLIT_WORDS.keys()}
+        if flag := _FLAG_NAME.fullmatch(each.name):
+            yes, no = ("train", "test") if SPLIT_WORDS[flag[1]] == "train" else ("test", "train")
+            found.append((each, dict.fromkeys(_YES, yes) | dict.fromkeys(_NO, no)))
+        elif len(splits) > 1 or ("train" in splits and len(held) <= 3):  # the rest is a slip, or a split such as dev
+            found.append((each, SPLIT_WORDS))
+    if len(found) > 1:
+        raise InputError("several of its columns could give the split. Keep one, or name one split in a first line.")
+    return found[0] if found else (None, {})
+
+
+def _is_index(column: _Column, columns: list[_Column], path: _Column) -> bool:
+    """Whether it only tells the rows apart: by its name, or with no names at all, as a count before the path."""
+    is_distinct = len(set(column.cells)) == len(column.cells)
+    if any(each.title for each in columns):
+        return not column.title or (column.name in _INDEX_NAMES and is_distinct)
+    return is_distinct and columns.index(column) < columns.index(path) and all(map(str.isdecimal, column.cells))
+
+
+def _name(title: str) -> str:
+    return "".join(words(title))
 
 
 def _class_name(label: str) -> str:
@@ -149,8 +258,8 @@ def _class_name(label: str) -> str:
     return "" if _NO_LABEL.fullmatch(label) else label
 
 
-def _is_image_name(cell: str) -> bool:
-    return PurePosixPath(cell).suffix.lower() in image_suffixes()
+def _names_image(cells: Sequence[str]) -> bool:
+    return any(cell[cell.rfind(".") :].lower() in image_suffixes() for cell in cells)
 
 
 @cache

@@ -4,15 +4,15 @@ import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 
 from oclbench.data.readers.files import entries
 from oclbench.data.readers.list_folder import existing, folder_of_images
 from oclbench.data.readers.list_rows import Listing, is_list, read_listing
-from oclbench.data.readers.splits import Part, apart_from_split, source_of, split_in
+from oclbench.data.readers.splits import Part, apart_from_split, hints_at_split, source_of, split_in
 from oclbench.data.source import ClassChooser, Source
-from oclbench.support.errors import InputError
+from oclbench.support.errors import InputError, shortened
 from oclbench.support.wording import counted, some
 
 _PROBES = 20
@@ -41,17 +41,24 @@ def split_lists(lists: Sequence[Path]) -> list[Path]:
 
 def is_whole_list(file: Path) -> bool:
     """Whether a list that was merely found, with none for another split, can stand for the dataset."""
-    return split_in(file.stem) in (None, "train") and read_listing(file).columns.label is not None
+    return split_in(file.stem) in (None, "train") and (read_listing(file).has_labels or gives_split(file))
+
+
+def gives_split(file: Path) -> bool:
+    """False also for a file that cannot be read as a list, such as one of bounding boxes beside class folders."""
+    with suppress(InputError):
+        return len({row.split for row in read_listing(file).rows}) > 1
+    return False
 
 
 def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
     listings = [read_listing(file) for file in files]
     gathered = _Gathered()
-    has_label_column = any(listing.columns.label is not None for listing in listings)
+    has_label_column = any(listing.has_labels for listing in listings)
     for listing in listings:
         named = split_in(listing.file.stem) if len(files) > 1 else None
-        is_labelled = listing.columns.label is not None or not has_label_column
-        if named in ("test", "val") and not (is_labelled and any(row.label for row in listing.rows())):
+        is_labelled = listing.has_labels or not has_label_column
+        if named in ("test", "val") and not (is_labelled and any(row.label for row in listing.rows)):
             gathered.remarks.append(f"Left out, as it has no labels: {listing.file.name}.")
         else:
             gathered.add(listing, named)
@@ -62,6 +69,11 @@ def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
         for split, images in gathered.images.items()
     }
     source = source_of(parts, choose_classes, files[0].parent if len(files) > 1 else files[0])
+    if source.test is None and (unused := [name for each in listings for name in each.unused if hints_at_split(name)]):
+        raise InputError(
+            f"{some(files)} has a column '{unused[0]}' that may give a split, but not which images are for testing. "
+            "Replace it with split (train or test) or is_train (1 or 0), or remove it to hold out a fifth."
+        )
     folders_named = source.class_names
     if not has_label_column and (len(folders_named) < 2 or {"train", "test"} <= set(map(split_in, folders_named))):
         raise InputError(f"{some(files)} has no labels, and its folders are not classes. Add a label to each line.")
@@ -71,6 +83,10 @@ def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
         remarks.append(f"Left out, as repeats of earlier lines: {counted(gathered.repeats, 'line')}.")
     listed = [path for images in gathered.images.values() for path in images]
     return dataclasses.replace(source, files_read=[*files, *listed], remarks=[*remarks, *gathered.remarks])
+
+
+def _fault(file: Path, line: int, what: str) -> InputError:
+    return InputError(f"{file}: line {line:,} {what}.")
 
 
 def _is_other_split(other: Path, file: Path) -> bool:
@@ -91,25 +107,27 @@ class _Gathered:
     def add(self, listing: Listing, named: str | None) -> None:
         """`named` is the split that the list's name gives. A column comes before it."""
         file, folders = listing.file, dict[str | None, Path]()
-        for row in listing.rows():
+        for row in listing.rows:
             split = row.split or named or "train"
             if row.split not in folders:
-                probes = islice((each.path for each in listing.rows() if each.split == row.split), _PROBES)
-                folders[row.split] = folder_of_images(file, list(probes), row.split or split_in(file.stem))
+                probes = [each.path for each in listing.rows if each.split == row.split][:_PROBES]
+                folders[row.split] = folder_of_images(file, probes, row.split or split_in(file.stem))
                 self.folders[folders[row.split]] = None
                 self.titles[split].append(f"the {split} rows of {file.name}" if row.split else file.name)
             path = existing(folders[row.split], row.path)
             if path is None:
-                raise listing.fault(row.line, f"names '{row.path}', which is no file in {folders[row.split]}/")
+                raise _fault(
+                    file, row.line, f"names '{shortened(row.path)}', which is no file in {folders[row.split]}/"
+                )
             if not row.label:
-                raise listing.fault(row.line, f"has no label for {row.path}. Add one, or remove the line")
+                raise _fault(file, row.line, f"has no label for {row.path}. Add one, or remove the line")
             self.repeats += path in self.images[split]
             if (earlier := self.images[split].setdefault(path, row.label)) != row.label:
-                raise listing.fault(row.line, f"labels {row.path} '{row.label}', and an earlier line '{earlier}'")
-        if listing.columns.label is None:
+                raise _fault(file, row.line, f"labels {row.path} '{row.label}', and an earlier line '{earlier}'")
+        if not listing.has_labels:
             self.remarks.append(f"{file.name} has no labels, so each image's folder names its class.")
-        if listing.columns.unused:
-            self.remarks.append(f"Left out, as further columns of {file.name}: {some(listing.columns.unused)}.")
-        if listing.header is None and listing.first_line > 1:
-            above = counted(listing.first_line - 1, "line")
+        if listing.unused:
+            self.remarks.append(f"Left out, as further columns of {file.name}: {some(listing.unused)}.")
+        if listing.heading:
+            above = counted(listing.heading, "line")
             self.remarks.append(f"Left out, as a heading: {above} above the first image in {file.name}.")

@@ -15,6 +15,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "testset"), "test"),
     **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
 }
+_SPLIT_HINTS = {*SPLIT_WORDS, "split", "splits", "trainval", "fold", "folds", "kfold", "holdout", "dev", "eval"}
 
 Named = tuple[str, Picture]  # an image, with the name of its class
 
@@ -37,6 +38,10 @@ def split_in(name: str) -> str | None:
     """`train`, `test` or `val`, if a name such as `cars_train` or `TestImages` holds just one of them."""
     found = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
     return found.pop() if len(found) == 1 else None
+
+
+def hints_at_split(name: str) -> bool:
+    return not _SPLIT_HINTS.isdisjoint(words(name))
 
 
 def apart_from_split(name: str) -> tuple[str, ...]:
