@@ -105,6 +105,12 @@ def test_labels_are_read_as_excel_and_notepad_save_them(encoding, labels):
     assert [row.label for row in read_listing(Path("list.csv")).rows] == labels
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_signs_are_not_taken_for_another_encoding(encoding):
+    Path("list.csv").write_text("0.png;€\n1.png;猫\n2.png;새\n3.png;€\n", encoding)
+    assert [row.label for row in read_listing(Path("list.csv")).rows] == ["€", "猫", "새", "€"]
+
+
 def test_lists_of_a_kind_that_is_not_read_are_named(prepared, refused):
     write_images([f"set/images/{path}" for path, *_ in BIRDS])
     for split in ("train", "test"):
@@ -238,6 +244,7 @@ def test_a_test_list_with_no_labels_is_left_out_aloud(prepared):
         (["elsewhere.png a"], "nor in a folder near it"),
         (["1 1", "2 0"], "is no list of images"),
         (["path,width", "0.png,16", "1.png,32"], "cannot tell which field is the label"),
+        (["path,domain,kind", "day/0.png,day,a", "night/1.png,night,a"], "which field is the label.*domain, kind"),
         (["Bild;Art", "0.png;a", "1.png;b"], "cannot tell which field is the label"),
         (["0.png crow 1", "1.png snowy owl 0"], "cannot tell which field is the label"),
         (["path,class,category", "0.png,a,x", "1.png,b,x"], "'class' and 'category' make different classes"),

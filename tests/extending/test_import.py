@@ -35,6 +35,12 @@ def far_workbook(path):
     workbook.save(path)
 
 
+def workbook_with_notes(path):
+    with pd.ExcelWriter(path) as workbook:
+        pd.DataFrame(["Run on 3 May"]).to_excel(workbook, sheet_name="Read me", index=False)
+        FRAME.to_excel(workbook)
+
+
 SAVED = {
     "ragged.csv": text("91.5\n50.25,88.1\n40.2,45.75,93.3\n"),
     "fractions.csv": text("0.915,0,0\n0.5025,0.881,0\n0.402,0.4575,0.933"),
@@ -56,6 +62,8 @@ SAVED = {
     "no-mark.txt": text("91.5\n50.25\t88.1\n40.2\t45.75\t93.3\n", "utf-16-le"),
     "dashes.csv": text("91.5,–,–\n50.25,88.1,–\n40.2,45.75,93.3\n", "cp1252"),
     "counters.csv": text("0,1,2,3\n1,91.5,0,0\n2,50.25,88.1,0\n3,40.2,45.75,93.3"),
+    "printed-frame.txt": text(FRAME.assign(mean=FRAME.mean(axis=1)).T.assign(mean=FRAME.mean()).to_string()),
+    "notes.xlsx": workbook_with_notes,
     "dos.csv": text("91.5\r\n50.25,88.1\r\n40.2,45.75,93.3\x1a"),
     "dos.json": text(json.dumps(MATRIX) + "\r\n\x1a", "utf-16"),
     "two-marks.csv": text("\ufeff91.5\n50.25,88.1\n40.2,45.75,93.3\n", "utf-8-sig"),

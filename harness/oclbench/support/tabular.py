@@ -16,8 +16,8 @@ from oclbench.support.errors import InputError, first_line, shortened
 Rows = list[list[str]]  # with the empty ones, so that a row's place is its number in a spreadsheet
 
 WORKBOOKS = (".xlsx", ".xlsm")
-# What Excel and Notepad save. Left to choose among all code pages, the library misreads short files.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+# What Excel and Notepad save, in order of preference. Among all code pages, the library misreads short files.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]
 _DELIMITERS = "\t;|, "  # in order of preference: a comma may be a decimal mark, and a space part of a name
 _INVISIBLE = " \t\n\xa0\ufeff\u200b\x00\x1a"
 _DAMAGE = (ValueError, TypeError, LookupError, SyntaxError, EOFError, zipfile.BadZipFile, zlib.error)
@@ -41,7 +41,9 @@ class TableFile:
 
     def text(self) -> str:
         """Its text, with every line end as a newline."""
-        decoded = from_path(self.path, cp_isolation=_ENCODINGS, threshold=1).best()
+        # Its own ranking, and its usual threshold, take names such as "20 ℃" for a wrong encoding.
+        fitting = from_path(self.path, cp_isolation=_ENCODINGS, threshold=1)
+        decoded = min(fitting, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
         if decoded is None:
             raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as .xlsx.")
         return re.sub(r"\r+\n|\r", "\n", str(decoded))

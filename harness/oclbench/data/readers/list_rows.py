@@ -120,21 +120,13 @@ def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
     columns = [_Column(*each) for each in zip(titles, filled, strict=True)]
 
     path = _path_column(columns)
-    others = [each for each in columns if each is not path and any(each.cells)]
-    label = _label_column([each for each in columns if each is not path])
-    split, meaning = _split_column([each for each in others if each is not label])
-    unused = [each for each in others if each is not label and each is not split]
     paths = [cell.replace("\\", "/") for cell in path.cells]
     folders = tuple(each.rpartition("/")[0].rpartition("/")[2] for each in paths)
-    label = label or next((each for each in unused if each.cells == folders), None)
-    if label is None and (open_ := [each for each in unused if not _is_index(each, columns, path)]):
-        if len(open_) > 1 or open_[0].title:
-            raise InputError(
-                f"cannot tell which field is the label, in a line such as: {shortened(', '.join(rows[0][1]))}. "
-                "Name the columns in a first line: path, label, and split (train or test) or is_train (1 or 0). "
-                "If the images' folders name the classes, keep only the path and the split."
-            )
-        label = open_[0]
+    label = _named_label([each for each in columns if each is not path])
+    others = [each for each in columns if each is not path and each is not label and any(each.cells)]
+    split, meaning = _split_column(others)
+    others = [each for each in others if each is not split]
+    label = label or _other_label([each for each in others if not _is_index(each, columns, path)], folders)
 
     listed = []
     for at, (line, _) in enumerate(rows):
@@ -148,9 +140,8 @@ def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
             )
         name = _class_name(label.cells[at] if label else folders[at])
         listed.append(Row(line, paths[at], name, meaning[split.cells[at].lower()] if split else None))
-    return Listing(
-        file, listed, bool(label), [each.title for each in unused if each.title and each is not label], heading
-    )
+    unused = [each.title for each in others if each.title and each is not label]
+    return Listing(file, listed, bool(label), unused, heading)
 
 
 def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
@@ -166,9 +157,9 @@ def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
         is_above = first == at + 1 and (start[at + 1][0] == line + 1 or not names.isdisjoint(_PATH_NAMES))
         if is_named or (is_above and row[1:] and not header and not is_comment(row)):
             header, body = cells, at + 1
-    if body is None or not (
-        rows := [(line, row) for line, row in filled[body:] if not is_comment(row) and row != header]
-    ):
+    # Lists that were joined repeat their header.
+    rows = [(line, row) for line, row in filled[body:] if not is_comment(row) and row != header]
+    if body is None or not rows:
         raise InputError(
             "it is no list of images: its first lines name none. "
             "Each line needs an image's path and its label, and may add train or test."
@@ -186,10 +177,8 @@ def _rejoined(rows: Numbered, header: list[str]) -> Iterator[tuple[int, list[str
         if end:
             start = min(end - 1, int(row[0].isdecimal()) if named is None else named)
             label = row[end : len(row) - fields + 1]
-            is_words = (
-                fields and label[1:] and label[-1].lower() not in SPLIT_WORDS and re.search(r"[^\d.-]", "".join(label))
-            )
-            rest = [" ".join(label), *row[end + len(label) :]] if is_words else row[end:]
+            is_text = len(label) > 1 and re.search(r"[^\d.-]", "".join(label)) and label[-1].lower() not in SPLIT_WORDS
+            rest = [" ".join(label), *row[end + len(label) :]] if fields and is_text else row[end:]
             row = [*row[:start], " ".join(row[start:end]), *rest]
         yield line, row
 
@@ -209,7 +198,7 @@ def _path_column(columns: list[_Column]) -> _Column:
     raise InputError("cannot tell which field is the image's path. Name its column path, in a first line.")
 
 
-def _label_column(columns: list[_Column]) -> _Column | None:
+def _named_label(columns: list[_Column]) -> _Column | None:
     """Several may be named as labels if they make the same classes, as a number and a name do."""
     if not (named := _named(columns, _LABEL_NAMES)):
         return None
@@ -218,6 +207,18 @@ def _label_column(columns: list[_Column]) -> _Column | None:
         titles = " and ".join(f"'{each.title}'" for each in named)
         raise InputError(f"its columns {titles} make different classes. Rename the one to use as label.")
     return named[0]
+
+
+def _other_label(columns: list[_Column], folders: Sequence[str]) -> _Column | None:
+    """The one column that is left is the label if it has no name, or if it only repeats the images' folders."""
+    if columns[1:] or any(each.title and each.cells != folders for each in columns):
+        fields = shortened(", ".join(each.title or each.cells[0] for each in columns))
+        raise InputError(
+            f"cannot tell which field is the label, if any of these is: {fields}. Name the columns in a first line: "
+            "path, label, and split (train or test) or is_train (1 or 0). If the images' folders name the classes, "
+            "keep only the path and the split."
+        )
+    return columns[0] if columns else None
 
 
 def _split_column(columns: list[_Column]) -> tuple[_Column | None, Mapping[str, str]]:
@@ -231,7 +232,7 @@ def _split_column(columns: list[_Column]) -> tuple[_Column | None, Mapping[str, 
         if flag := _FLAG_NAME.fullmatch(each.name):
             yes, no = ("train", "test") if SPLIT_WORDS[flag[1]] == "train" else ("test", "train")
             found.append((each, dict.fromkeys(_YES, yes) | dict.fromkeys(_NO, no)))
-        elif len(splits) > 1 or ("train" in splits and len(held) <= 3):  # the rest is a slip, or a split such as dev
+        elif len(splits) > 1 or (splits - {"val"} and len(held) <= 3):  # the rest is a slip, or a split such as dev
             found.append((each, SPLIT_WORDS))
     if len(found) > 1:
         raise InputError("several of its columns could give the split. Keep one, or name one split in a first line.")

@@ -42,7 +42,7 @@ def from_text(file: TableFile, text: str, key: str | None) -> tuple[str, Rows]:
 def from_binary(file: TableFile, key: str | None) -> tuple[str, Rows] | None:
     """As `from_text`, or None if it is text. `key` chooses among the arrays of an `.npz` file, or among sheets."""
     if file.is_workbook:
-        sheets = file.sheets()
+        sheets = {name: rows for name, rows in file.sheets().items() if any(map(_has_two_numbers, rows))}
         return (name := chosen(sheets, key)), sheets[name]
     if file.path.suffix.lower() not in (".npy", ".npz"):
         return None
@@ -65,6 +65,10 @@ def printed_array(text: str) -> Rows | None:
     if "..." in found[0]:
         raise InputError("NumPy printed only the corners of its matrix. Import a file that has all of it.")
     return [row.split() for row in re.findall(r"\[([^][]*)]", re.sub(r"np\.\w+|[(),]", " ", found[0]))]
+
+
+def _has_two_numbers(row: list[str]) -> bool:
+    return sum(bool(_NUMBERS.fullmatch(cell)) for cell in row) > 1
 
 
 def _weight(run: str) -> int:

@@ -111,7 +111,7 @@ def _pycil_log(text: str, choices: Choices) -> Matrix:
     sizes = tuple(int(end) - int(start) for start, end in re.findall(r"Learning on (\d+)-(\d+)", run))
     return Matrix(
         rows,
-        f"the {name} lines of PyCIL's log (seed {seed or None})",
+        f"the {name} lines of PyCIL's log (seed {seed or 'not logged'})",
         task_sizes=sizes if len(set(sizes)) > 1 else (),
         # Older versions log no ending. They announce the next task at once, and their datasets have whole hundreds.
         may_be_cut_short="Forgetting (CNN)" not in run and not (sizes and sum(sizes) % 100 == 0),

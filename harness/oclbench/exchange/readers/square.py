@@ -79,7 +79,7 @@ def find_square(rows: Cells, tasks: int | None) -> Square:
         raise InputError(f"{failed.place} holds '{failed.text}'. If the run did not finish, leave it out.")
     columns = list(zip(*body, strict=True))
     has_header = bool(above) and any(cell.text for cell in above[-1][1:])  # one text alone is a title
-    heads = [cell.text for cell in above[-1]] if has_header else [""] * len(columns)
+    heads = _aligned(above[-1], body) if has_header else [""] * len(columns)
 
     kept, namings = list[int](), []
     for at, column in enumerate(columns):
@@ -108,6 +108,15 @@ def find_square(rows: Cells, tasks: int | None) -> Square:
         )
     titles = [cell.text for row in above[: len(above) - has_header] for cell in row] + heads[: kept[0]]
     return Square(cells, [heads[at] for at in kept[across]], labels[down], list(filter(None, titles)))
+
+
+def _aligned(header: list[Cell], body: Cells) -> list[str]:
+    """A header that ends in a summary ends where the numbers do. Printed, it may lack a corner or split its names."""
+    texts = [cell.text for cell in header]
+    own, width = (max(cell.column for row in rows for cell in row if cell.text) for rows in ([header], body))
+    if own == width or not _SUMMARY.search(texts[own - 1]):
+        return texts
+    return ([""] * width + texts[:own])[-width:] + [""] * (len(texts) - width)
 
 
 def _plain(text: str) -> str:
