@@ -75,7 +75,8 @@ def find_square(rows: Cells, tasks: int | None) -> Square:
     if not numbered:
         raise InputError(f"it holds no numbers. It should have {_LAYOUT}.")
     above, body, below = rows[: numbered[0]], [rows[at] for at in numbered], rows[numbered[-1] + 1 :]
-    if failed := next((cell for row in below[:1] for cell in row if _NO_RESULT.fullmatch(_plain(cell.text))), None):
+    next_row = next((row for row in below[:1] if not _SUMMARY.search(row[0].text)), [])
+    if failed := next((cell for cell in next_row if _NO_RESULT.fullmatch(_plain(cell.text))), None):
         raise InputError(f"{failed.place} holds '{failed.text}'. If the run did not finish, leave it out.")
     columns = list(zip(*body, strict=True))
     has_header = bool(above) and any(cell.text for cell in above[-1][1:])  # one text alone is a title
