@@ -12,7 +12,6 @@ from pathlib import Path
 from filelock import SoftFileLease, Timeout
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, Download
-from oclbench.data.contact_sheet import write_contact_sheet
 from oclbench.data.convert import convert
 from oclbench.data.download import fetch, md5_of
 from oclbench.data.imagenet import OWN_CLASSES
@@ -20,6 +19,7 @@ from oclbench.data.readers.layouts import UNPACKED, find_source
 from oclbench.data.readers.pairs import Pairs, read_pairs
 from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
+from oclbench.data.summary import write_contact_sheet
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.files import LEASE_SECONDS, require_writable, write_json

@@ -1,14 +1,24 @@
-"""Says what a prepared dataset holds, and what was done to its images."""
+"""Shows what a prepared dataset holds and what was done to its images, in words and as a contact sheet."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
 from oclbench.data.source import Picture, Source
+from oclbench.data.store import CONTACT_SHEET
 from oclbench.support.wording import counted, some
 
 _CLASSES_NAMED = 20
+_SHOWN = {"train": 6, "test": 2}
+_SIDE, _GAP, _CAPTION = 64, 4, 20
+_CELL = _SIDE + _GAP
+_WIDTH, _HEIGHT = sum(_SHOWN.values()) * _CELL + 8 * _GAP, _CAPTION + _CELL
+_MOST_CLASSES, _LONGEST_NAME = 200, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +42,7 @@ def summarise(source: Source, train: Sequence[Stored], test: Sequence[Stored], s
         *_repeats(train, test),
         *source.remarks,
     ]
-    return list(map(printable, lines))
+    return list(map(_printable, lines))
 
 
 def leaked(train: Sequence[Stored], test: Sequence[Stored]) -> list[Stored]:
@@ -41,7 +51,7 @@ def leaked(train: Sequence[Stored], test: Sequence[Stored]) -> list[Stored]:
     return [image for image in test if image.digest in trained]
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     """A file's name may hold control characters, or bytes that are not UTF-8."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
@@ -97,3 +107,29 @@ def _repeats(train: Sequence[Stored], test: Sequence[Stored]) -> Iterator[str]:
 def _example(images: Sequence[Stored]) -> str:
     picture = images[0].picture
     return f" (such as {Path(*picture.parts[-2:])})" if isinstance(picture, Path) else ""
+
+
+def write_contact_sheet(folder: Path, class_names: list[str]) -> None:
+    """Training images are on the left of each strip, and test images on its right."""
+    from matplotlib import get_data_path
+
+    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)  # Pillow's own has ASCII alone
+    names = class_names[:_MOST_CLASSES]
+    columns = math.ceil(math.sqrt(len(names) / 12))
+    rows = math.ceil(len(names) / columns)
+    sheet = Image.new("RGB", (columns * _WIDTH, rows * _HEIGHT), "lightgrey")
+    draw, indent = ImageDraw.Draw(sheet), _GAP
+    for split, shown in _SHOWN.items():
+        images = np.load(folder / f"{split}_images.npy", mmap_mode="r")
+        labels = np.load(folder / f"{split}_labels.npy")
+        filter_ = Image.Resampling.NEAREST if images.shape[1] < _SIDE else Image.Resampling.BILINEAR
+        for label, name in enumerate(names):
+            left, top = label // rows * _WIDTH + indent, label % rows * _HEIGHT
+            members = np.flatnonzero(labels == label)
+            title = f"{_printable(name[:_LONGEST_NAME])}, " if split == "train" else ""
+            draw.text((left, top + 3), f"{title}{split}: {len(members):,}", "black", font)
+            for place, row in enumerate(members[:shown]):
+                thumbnail = Image.fromarray(images[row]).resize((_SIDE, _SIDE), filter_)
+                sheet.paste(thumbnail, (left + place * _CELL, top + _CAPTION))
+        indent += shown * _CELL + 2 * _GAP
+    sheet.save(folder / CONTACT_SHEET, compress_level=1)

@@ -1,14 +1,14 @@
-"""Datasets given by list files: one for all the images, or one for each split."""
+"""Datasets given by list files, one for all the images or one for each split, and where their paths count from."""
 
 import dataclasses
 import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from oclbench.data.readers.files import entries
-from oclbench.data.readers.list_folder import existing, folder_of_images
+from oclbench.data.readers.files import entries, subfolders
 from oclbench.data.readers.list_rows import Listing, is_list, read_listing
 from oclbench.data.readers.splits import Part, apart_from_split, hints_at_split, source_of, split_in
 from oclbench.data.source import ClassChooser, Source
@@ -16,6 +16,8 @@ from oclbench.support.errors import InputError, shortened
 from oclbench.support.wording import counted, some
 
 _PROBES = 20
+_LEVELS_UP = 3  # CORe50 keeps its lists in batches_filelists/NC_inc/run0/, beside core50_128x128/
+_MOST_FOLDERS = 2000
 
 
 def with_other_splits(file: Path) -> list[Path]:
@@ -111,10 +113,10 @@ class _Gathered:
             split = row.split or named or "train"
             if row.split not in folders:
                 probes = [each.path for each in listing.rows if each.split == row.split][:_PROBES]
-                folders[row.split] = folder_of_images(file, probes, row.split or split_in(file.stem))
+                folders[row.split] = _folder_of_images(file, probes, row.split or split_in(file.stem))
                 self.folders[folders[row.split]] = None
                 self.titles[split].append(f"the {split} rows of {file.name}" if row.split else file.name)
-            path = existing(folders[row.split], row.path)
+            path = _existing(folders[row.split], row.path)
             if path is None:
                 raise _fault(
                     file, row.line, f"names '{shortened(row.path)}', which is no file in {folders[row.split]}/"
@@ -131,3 +133,54 @@ class _Gathered:
         if listing.heading:
             above = counted(listing.heading, "line")
             self.remarks.append(f"Left out, as a heading: {above} above the first image in {file.name}.")
+
+
+def _existing(folder: Path, listed: str) -> Path | None:
+    """macOS spells an accent in a file's name as a character of its own."""
+    spellings = (listed, unicodedata.normalize("NFC", listed), unicodedata.normalize("NFD", listed))
+    return next((folder / each for each in spellings if _is_file(folder / each)), None)
+
+
+def _folder_of_images(file: Path, paths: Sequence[str], split: str | None) -> Path:
+    """The nearest in which some of `paths` are. A farther one that has more of them may be another dataset."""
+    for ring in _rings(file.parent):
+        found = {folder: sum(bool(_existing(folder, path)) for path in paths) for folder in ring}
+        holders = list({folder.resolve(): folder for folder, count in found.items() if count}.values())
+        if len(holders) > 1:  # Cars numbers the images of both cars_train/ and cars_test/ from 1
+            named = [folder for folder in holders if split and split_in(folder.name) == split]
+            holders = named or [folder for folder in holders if 2 * found[folder] > len(paths)] or holders
+        if len(holders) > 1:
+            raise InputError(
+                f"The paths in {file}, such as {paths[0]}, could count from several folders: {some(holders)}. "
+                "Start each path with its folder."
+            )
+        if holders:
+            return holders[0]
+    raise InputError(
+        f"{file} lists images such as {paths[0]}, which are neither in {file.parent}/ nor in a folder near it. "
+        "Put the list in the folder that its paths count from, or write them in full."
+    )
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):  # a name that is too long, or a private folder
+        return path.is_file()
+    return False
+
+
+def _rings(folder: Path) -> Iterator[list[Path]]:
+    yield [folder]
+    yield (inner := _inside([folder]))
+    yield _inside(inner)
+    for above in folder.resolve().parents[:_LEVELS_UP]:
+        yield [above]
+        yield _inside([above])
+    yield [Path()]  # where a command that wrote the list may have been run
+
+
+def _inside(folders: list[Path]) -> list[Path]:
+    found: list[Path] = []
+    for folder in folders:
+        with suppress(OSError):  # a neighbour's folder may be private
+            found += subfolders(folder) if len(found) < _MOST_FOLDERS else []
+    return found[:_MOST_FOLDERS]

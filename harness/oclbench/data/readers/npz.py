@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oclbench.data.images.decoding import MOST_PIXELS
+from oclbench.data.images import MOST_PIXELS
 from oclbench.data.readers.archives import check_size
 from oclbench.data.readers.splits import Part, apart_from_split, source_of, split_in
 from oclbench.data.source import MOST_IMAGES, Source
