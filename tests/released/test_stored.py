@@ -1,4 +1,4 @@
-"""What commit 57bee17 stored opens whole. That release wrote the archive, with its own results in the `.expected` files."""
+"""What commit 57bee17 stored opens whole. That release wrote the archive, and the `.expected` files in it."""
 
 import json
 import re

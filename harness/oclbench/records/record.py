@@ -87,6 +87,7 @@ class Record(BaseModel):
     other_inputs: dict[str, str] = {}  # and of those that they were seen to read, which are not in the id
     imported: bool = False
     label: str = ""  # of an imported method, as it was typed
+    task_aware: bool = False  # an imported run's accuracies were measured with task identities
     # Plain dictionaries, so that a record opens whatever becomes of the settings' classes.
     settings: dict[str, Any]
     options: dict[str, Any]
