@@ -25,6 +25,7 @@ class Backbone(BaseModel):
     interpolation: str
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    arguments: str = ""  # JSON: what a timm folder's configuration passes to the model
     features: int = 0  # these two are unknown until the weights are prepared
     fingerprint: str = Field("", pattern=r"^[0-9a-f]*$")
     root: Path = Field(Path(), exclude=True)  # the data folder

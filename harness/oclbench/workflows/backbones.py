@@ -31,7 +31,7 @@ def _announced(how: str, backbone: Backbone, reporter: Reporter) -> Backbone:
     reporter.say(f"{how}: {backbone.name}, {backbone.features:,} features, fingerprint {backbone.fingerprint}.")
     reporter.say(
         f"Images are resized to {size}×{size} ({backbone.interpolation}), and standardised with "
-        f"mean {list(backbone.mean)} and std {list(backbone.std)}, as for timm's {backbone.model}."
+        f"mean {list(backbone.mean)} and std {list(backbone.std)}."
     )
     return backbone
 

@@ -1,10 +1,11 @@
 """timm's models: what it says of a name, and the model itself with its prepared weights."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,47 +68,54 @@ def _in_registry(name: str, own_weights: bool) -> Backbone:
         )
     known = model if model in published else current
     config = timm().get_pretrained_cfg(known) or timm().models.PretrainedCfg()
+    return with_input(config, name=name, model=f"{architecture}.{config.tag}" if config.tag else architecture)
+
+
+def with_input(config: Any, *, name: str, **fields: Any) -> Backbone:
+    """A backbone whose input is that of one of timm's configurations."""
     channels, height, width = config.input_size
     if channels != 3 or height != width:
         raise InputError(f"{name} takes inputs of {channels}×{height}×{width}. Choose one for square colour images.")
-    return Backbone(
-        name=name,
-        model=f"{architecture}.{config.tag}" if config.tag else architecture,
-        input_size=height,
-        interpolation="bilinear" if config.interpolation == "bilinear" else "bicubic",
-        mean=config.mean,
-        std=config.std,
-    )
+    interpolation = "bilinear" if config.interpolation == "bilinear" else "bicubic"
+    inputs = {"input_size": height, "interpolation": interpolation, "mean": config.mean, "std": config.std}
+    return Backbone(name=name, **fields | inputs)
 
 
 def headless(backbone: Backbone, **arguments: Any) -> nn.Module:
     """The model up to its pooled features. It draws nothing from the run's generator."""
+    own = {"num_classes": 0} | json.loads(backbone.arguments or "{}")
+    sized = {"img_size": backbone.input_size} if _has_fixed_size(backbone) else {}
     with torch.random.fork_rng([]):
-        model: nn.Module = timm().create_model(backbone.model, num_classes=0, **arguments)
+        model: nn.Module = timm().create_model(backbone.model, **own | sized | arguments)
     return model
+
+
+def _has_fixed_size(backbone: Backbone) -> bool:
+    return getattr(timm().get_pretrained_cfg(backbone.model), "fixed_input_size", False)
 
 
 def load_model(backbone: Backbone, input_size: int) -> nn.Module:
     """On the CPU. Until the weights are prepared it has random ones, which is enough to count and time a step."""
-    is_fixed = getattr(timm().get_pretrained_cfg(backbone.model), "fixed_input_size", False)
-    resized = {"img_size": input_size} if is_fixed and input_size != backbone.input_size else {}
+    resized = {"img_size": input_size} if _has_fixed_size(backbone) and input_size != backbone.input_size else {}
     if not backbone.fingerprint:
         return headless(backbone, **resized)
     weights = read_weights(backbone)
     if resized:  # timm's own loader resamples the position embeddings
         source = {"state_dict": weights, "custom_load": False}
-        return headless(backbone, pretrained=True, pretrained_cfg_overlay=source, **resized)
-    (model := headless(backbone)).load_state_dict(weights)
-    return model
+        model: Any = headless(backbone, pretrained=True, pretrained_cfg_overlay=source, **resized)
+        model.pretrained_cfg.pop("state_dict")  # a second copy of the weights, which would count as state
+        return cast(nn.Module, model)
+    (plain := headless(backbone)).load_state_dict(weights)
+    return plain
 
 
 def read_weights(backbone: Backbone) -> dict[str, Tensor]:
     _require_timm()
     from safetensors import SafetensorError
-    from safetensors.torch import load
+    from safetensors.torch import load_file
 
     try:
-        weights = load(backbone.weights.read_bytes())
+        weights = load_file(backbone.weights)
     except (OSError, SafetensorError):
         raise _damaged(backbone) from None
     if fingerprint(backbone, weights) != backbone.fingerprint:
@@ -123,9 +131,10 @@ def _damaged(backbone: Backbone) -> InputError:
 
 
 def fingerprint(backbone: Backbone, weights: Mapping[str, Tensor]) -> str:
-    """Of the values, whatever file they came in, and of the one choice of input that no setting records."""
+    """Of the values, whatever file they came in, and of the choices that no setting records."""
     hashes = {
         name: [list(tensor.shape), hashlib.sha256(tensor.contiguous().numpy().tobytes()).hexdigest()]
         for name, tensor in weights.items()
     }
-    return digest({"weights": hashes, "interpolation": backbone.interpolation})
+    arguments = {"arguments": backbone.arguments} if backbone.arguments else {}
+    return digest({"weights": hashes, "interpolation": backbone.interpolation} | arguments)

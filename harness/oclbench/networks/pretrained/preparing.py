@@ -5,27 +5,29 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from oclbench.networks.architecture import count_features
+from oclbench.networks.pretrained.files import configured, fitting_weights, is_counter, weights_file
 from oclbench.networks.pretrained.models import fingerprint, headless, timm
 from oclbench.specs.backbones import DESCRIPTION, Backbone, prepared_backbone
 from oclbench.support.errors import InputError, first_line, shortened
 from oclbench.support.files import replacing, require_writable, write_json
 from oclbench.support.reporter import Reporter
-from oclbench.support.wording import some
 
-_IN_A_HUB_FOLDER = ("model.safetensors", "pytorch_model.bin")
+_DECISIVE = ("fingerprint", "input_size", "mean", "std")
 
 
 def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter, *, replace: bool = False) -> Backbone:
     """Each file is written atomically and the description last, so several processes may do this at once."""
     require_writable(backbone.folder.parent, "data")
-    model = _from_file(backbone, source) if source else _downloaded(backbone, reporter)
+    if source:
+        backbone = configured(backbone, source := weights_file(source))
+    model = _from_file(backbone, source, reporter) if source else _downloaded(backbone, reporter)
     weights = {name: _canonical(name, tensor) for name, tensor in model.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError(f"Some weights for {backbone.name} are not finite. Give an earlier checkpoint.")
     found = {"fingerprint": fingerprint(backbone, weights), "features": count_features(model, backbone.input_size)}
     backbone = backbone.model_copy(update=found)
     earlier = None if replace else prepared_backbone(backbone.name, backbone.root)
-    if earlier and earlier.fingerprint != backbone.fingerprint:
+    if earlier and any(getattr(earlier, key) != getattr(backbone, key) for key in _DECISIVE):
         raise InputError(
             f"{backbone.name} is already prepared, from other weights or inputs. Pass --replace, or another tag."
         )
@@ -48,43 +50,22 @@ def _downloaded(backbone: Backbone, reporter: Reporter) -> nn.Module:
         raise InputError(f"{backbone.name} could not be downloaded ({reason}). {how_to_supply(backbone)}") from None
 
 
-def _from_file(backbone: Backbone, source: Path) -> nn.Module:
+def _from_file(backbone: Backbone, path: Path, reporter: Reporter) -> nn.Module:
     """The file's classifier, if it has one, is left out. Every other tensor must fit, and none may be absent."""
-    path = next((source / name for name in _IN_A_HUB_FOLDER if (source / name).is_file()), source)
-    if not path.is_file():
-        raise InputError(f"There is no weights file at {source}. Give a .safetensors, .pt, .pth or .bin file.")
     try:
-        saved = timm().models.load_state_dict(str(path), weights_only=True)
-    except Exception:  # a damaged archive can raise almost anything
-        raise InputError(
-            f"{path} cannot be read as weights. Save the model's `state_dict()`, with torch.save or as .safetensors."
-        ) from None
-    model = headless(backbone)
-    own, whole = model.state_dict(), timm().create_model(backbone.model).state_dict()
-    faults = {
-        "lacks": [name for name in own if name not in saved and not _is_counter(name)],
-        "has another shape for": [
-            name for name in own if getattr(saved.get(name, own[name]), "shape", None) != own[name].shape
-        ],
-        "also has": [name for name in saved if name not in whole and name not in own],
-    }
-    for fault, names in faults.items():
-        if names:
-            raise InputError(
-                f"{path} does not fit timm's {backbone.model.partition('.')[0]}: it {fault} {some(names, 1)}. "
-                "Name the architecture that it was saved from."
-            )
+        model, whole = headless(backbone), headless(backbone, num_classes=1)
+    except (TypeError, ValueError, AssertionError, KeyError) as error:
+        raise InputError(f"timm cannot build what {path.with_name('config.json')} describes: {error}") from None
+    own = model.state_dict()
+    place, saved = fitting_weights(path, backbone.model.partition(".")[0], own, set(whole.state_dict()))
+    if place:
+        reporter.say(f"Taking the weights at {place}")
     model.load_state_dict({name: saved.get(name, tensor) for name, tensor in own.items()})
     return model
 
 
-def _is_counter(name: str) -> bool:
-    """BatchNorm's count of batches changes no output, and only some files have it."""
-    return name.endswith("num_batches_tracked")
-
-
 def _canonical(name: str, tensor: Tensor) -> Tensor:
-    return tensor.new_zeros(()) if _is_counter(name) else tensor.contiguous().clone()
+    return tensor.new_zeros(()) if is_counter(name) else tensor.contiguous().clone()
 
 
 def _store(backbone: Backbone, weights: dict[str, Tensor]) -> None:

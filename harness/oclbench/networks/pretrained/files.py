@@ -1,0 +1,152 @@
+"""Reads a user's weights file or timm folder. Nothing in either is ever run."""
+
+import json
+import re
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oclbench.networks.pretrained.models import timm, with_input
+from oclbench.specs.backbones import Backbone
+from oclbench.support.errors import InputError, first_line
+from oclbench.support.wording import some
+
+Weights = dict[str, Tensor]
+
+_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin")
+_DEEPEST = 5
+_SET_BY_THE_CORE = ("num_classes", "img_size", "in_chans")
+_LOADS_OTHER_WEIGHTS = ("pretrained", "checkpoint", "cache")
+
+
+def weights_file(source: Path) -> Path:
+    path = next((source / name for name in _IN_A_FOLDER if (source / name).is_file()), source)
+    if not path.is_file():
+        raise InputError(f"There is no weights file at {source}. Give a .safetensors, .pt, .pth, .ckpt or .bin file.")
+    return path
+
+
+def configured(backbone: Backbone, weights: Path) -> Backbone:
+    """With the input and the model's arguments from `config.json`, if `weights` is in a folder that timm saved."""
+    if weights.name not in _IN_A_FOLDER or not (path := weights.with_name("config.json")).is_file():
+        return backbone
+    try:
+        if "architecture" not in (config := json.loads(path.read_bytes())):  # another library's
+            return backbone
+        if (own := config["architecture"].partition(".")[0]) != backbone.model.partition(".")[0]:
+            raise InputError(f"{path} describes timm's {own}. Prepare it under that name, as in timm:{own}.mine.")
+        inputs, arguments = config.get("pretrained_cfg", config), config.get("model_args") or {}
+        given = {key: inputs[key] for key in ("input_size", "interpolation", "mean", "std") if key in inputs}
+        if size := arguments.get("img_size"):
+            given["input_size"] = (3, size, size) if isinstance(size, int) else (3, *size)
+        left_out = (*_SET_BY_THE_CORE, *_LOADS_OTHER_WEIGHTS)
+        kept = {key: value for key, value in arguments.items() if not key.startswith(left_out)}
+        fields = dict(backbone) | {"arguments": json.dumps(kept, sort_keys=True) if kept else ""}
+        return with_input(timm().models.PretrainedCfg(**given), **fields)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not as timm writes it ({first_line(error)}). Mend it, or remove it.") from None
+
+
+def fitting_weights(path: Path, architecture: str, own: Weights, classifier: set[str]) -> tuple[str, Weights]:
+    """The one set of tensors in the file that has the names and shapes of `own`, and where in the file it is."""
+    if not (dictionaries := dict(_dictionaries(_read(path)))):
+        raise _unreadable(path)
+    found = {at: each for item in dictionaries.items() for at, each in _candidates(*item, own).items()} or dictionaries
+    faults = {place: _fault(weights, own, classifier) for place, weights in found.items()}
+    most = max(map(_says_average, found))
+    averages = [place for place in found if _says_average(place) == most]
+    fitting = {place: found[place] for place in averages if not faults[place]}
+    if not fitting:
+        nearest = max(averages, key=lambda place: len(found[place].keys() & own.keys()))
+        raise InputError(
+            f"{f'{path} {nearest}'.strip()} does not fit timm's {architecture}: it {faults[nearest]}. "
+            "Name the architecture that it was saved from."
+        )
+    (place, first), *others = fitting.items()
+    if any(not torch.equal(first[name], each[name]) for _, each in others for name in own if not is_counter(name)):
+        places = ", ".join(each or "its top level" for each in fitting)
+        raise InputError(
+            f"{path} holds several different sets of weights: {places}. "
+            "Save the one that you want as a file of its own, with torch.save, and give that."
+        )
+    return place, first
+
+
+def is_counter(name: str) -> bool:
+    """BatchNorm's count of batches changes no output, and only some files have it."""
+    return name.endswith("num_batches_tracked")
+
+
+def _read(path: Path) -> Any:
+    """Training scripts save their arguments and metrics too. An inert value takes the place of each such object."""
+    from safetensors.torch import load_file
+
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        foreign = ["argparse.Namespace"]
+        with suppress(ValueError):  # torch cannot list those of a file from before version 1.6
+            foreign += torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        inert = [(type("Inert", (_InertDict if "dict" in name.lower() else _Inert,), {}), name) for name in foreign]
+        with torch.serialization.safe_globals([*inert]):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # a damaged archive can raise almost anything
+        raise _unreadable(path) from None
+
+
+class _Inert:
+    def __init__(self, *_: object) -> None: ...
+    def __setstate__(self, _: object) -> None: ...
+
+
+class _InertDict:
+    def __new__(cls, *_: object) -> Any:
+        return OrderedDict()  # torch fills no other kind that also takes attributes
+
+
+def _unreadable(path: Path) -> InputError:
+    return InputError(
+        f"{path} cannot be read as weights. Save the model's `state_dict()`, with torch.save or as .safetensors."
+    )
+
+
+def _dictionaries(saved: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, Weights]]:
+    """The named tensors of each nested dictionary, less the mark that `torch.compile` leaves in names."""
+    parts = saved if isinstance(saved, dict) else dict(enumerate(saved)) if isinstance(saved, list | tuple) else {}
+    tensors = {key: part for key, part in parts.items() if isinstance(key, str) and isinstance(part, Tensor)}
+    if tensors:
+        yield place, {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}
+    for key, part in parts.items() if depth < _DEEPEST else ():
+        yield from _dictionaries(part, f"{place}[{key!r}]", depth + 1)
+
+
+def _candidates(place: str, tensors: Weights, own: Weights) -> dict[str, Weights]:
+    """The tensors under each prefix that a good part of the architecture's names have."""
+    splits = (
+        (name[:at], name[at:]) for name in tensors for at in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
+    )
+    counts = Counter(prefix for prefix, rest in splits if rest in own and not is_counter(rest))
+    least = sum(not is_counter(name) for name in own) / 4
+    groups: dict[str, Weights] = {prefix: {} for prefix, count in counts.items() if count >= least}
+    for name, tensor in tensors.items():
+        if (prefix := max(filter(name.startswith, groups), key=len, default=None)) is not None:
+            groups[prefix][name.removeprefix(prefix)] = tensor
+    return {f"{place} {prefix}*".strip() if prefix else place: group for prefix, group in groups.items()}
+
+
+def _says_average(place: str) -> int:
+    return re.findall("[a-z]+", place.lower()).count("ema")
+
+
+def _fault(weights: Weights, own: Weights, classifier: set[str]) -> str | None:
+    faults = {
+        "lacks": [name for name in own if name not in weights and not is_counter(name)],
+        "has another shape for": [name for name in own if weights.get(name, own[name]).shape != own[name].shape],
+        "also has": [name for name in weights if name not in classifier and name not in own],
+    }
+    return next((f"{fault} {some(names, 1)}" for fault, names in faults.items() if names), None)
