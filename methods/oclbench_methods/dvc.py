@@ -78,8 +78,8 @@ class DVC(Method):
             return errors.abs().sum(1) * F.normalize(features, dim=1).abs().sum(1)
 
         stepped = deepcopy(self.network)
-        gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
-        torch._foreach_add_(list(stepped.trainable().values()), gradients, alpha=-self.settings.lr)
+        gradients = {name: each.grad for name, each in self.network.named_parameters() if each.grad is not None}
+        torch._foreach_add_([*map(stepped.get_parameter, gradients)], [*gradients.values()], alpha=-self.settings.lr)
         with nullcontext() if self.options.scoring_statistics else self.network.frozen_statistics():
             return gradient_size(stepped) - gradient_size(self.network)
 

@@ -83,20 +83,27 @@ def test_er_with_mkd_is_er_mkd(float64):
     )
 
 
-def test_ema_tests_the_average_and_trains_the_host():
-    learner = learner_of("er+ema", width=4, **{"ema.rate": 0.25})
+@pytest.mark.parametrize(
+    ("settings", "shares"), [({}, [9 / 10, 9 / 11, 9 / 12, 0.7, 0.7]), ({"ema.warm_up": False}, [0.7] * 5)]
+)
+def test_ema_tests_the_average_and_trains_the_host(settings, shares):
+    learner = learner_of("er+ema", width=4, **{"ema.rate": 0.7}, **settings)
     network = learner.method.network
 
     def state():
         return flat(each for each in network.state_dict().values() if each.is_floating_point())
 
     average = state()
-    for rows in learner.stream.phases[0][:5]:
+    for rows, share in zip(learner.stream.phases[0], shares, strict=False):
         learner.step(rows)
-        average = 0.75 * average + 0.25 * (trained := state())
+        average = (1 - share) * average + share * (trained := state())
     with predicting(learner.method):
         assert state() == pytest.approx(average, abs=1e-6)
     assert torch.equal(state(), trained)
+
+
+def test_ema_forgets_its_random_start_on_a_short_stream():
+    assert np.mean(run_of("er+ema", "micro", 20).train().accuracy[-1]) > 85
 
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")

@@ -1,6 +1,7 @@
 """The functions for before a run: what there is, datasets, and tests of a method or a device."""
 
-from typing import Literal, Unpack
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
 
 import pandas as pd
 
@@ -45,7 +46,15 @@ def prepare(
 
 
 @naming_arguments
-def check(method: Methods = (), *, add_ons: Methods = (), plugins: Plugins = ()) -> pd.DataFrame:
+def check(
+    method: Methods = (),
+    *,
+    add_ons: Methods = (),
+    settings: Mapping[str, Any] | None = None,
+    plugins: Plugins = (),
+    data: StrPath | None = None,
+    offline: bool | None = None,
+) -> pd.DataFrame:
     """A row for each test of `bench check`, whose `status` is `ok`, `declared`, `skipped`, `warning` or `failed`."""
     from oclbench.workflows.check import check
 

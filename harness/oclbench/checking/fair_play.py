@@ -46,7 +46,8 @@ def keeps_to_its_buffer(probe: Probe) -> CheckResult:
         learner.train(until=TASKS * STEPS)
         growth = kept_bytes(learner.method, 0) - halfway
         shape = probe.dataset.train.images.shape[1:]
-        stores = [path for path, value in held(learner.method) if _holds_images(value, shape)]
+        kernels = {weight.shape for weight in learner.method.network.parameters()}  # a ViT's may be 3×16×16
+        stores = [path for path, value in held(learner.method) if _holds_images(value, shape, kernels)]
         if Need.OWN_STORE in probe.method.needs:
             return declared(Need.OWN_STORE)
         if stores:
@@ -56,8 +57,12 @@ def keeps_to_its_buffer(probe: Probe) -> CheckResult:
     return ok()
 
 
-def _holds_images(value: object, shape: tuple[int, ...]) -> bool:
-    return isinstance(value, Tensor | np.ndarray) and sorted(value.shape[-3:]) == sorted(shape)
+def _holds_images(value: object, shape: tuple[int, ...], kernels: set[torch.Size]) -> bool:
+    return (
+        isinstance(value, Tensor | np.ndarray)
+        and value.shape not in kernels
+        and sorted(value.shape[-3:]) == sorted(shape)
+    )
 
 
 def replay_is_bounded(probe: Probe) -> CheckResult:

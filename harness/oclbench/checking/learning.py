@@ -43,7 +43,8 @@ def learns(probe: Probe) -> CheckResult:
 def parameters_move(probe: Probe) -> CheckResult:
     """By layer, since a bias before a normalisation has no gradient."""
     with probe.learner() as learner:
-        of_network = set(map(id, learner.method.network.parameters()))
+        given = learner.context.new_network().trainable()  # what the method has added or unfrozen is its own
+        of_network = {id(weight) for name, weight in learner.method.network.named_parameters() if name in given}
         layers: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for path, value in held(learner.method):
             if isinstance(value, Tensor) and value.requires_grad and id(value) not in of_network:

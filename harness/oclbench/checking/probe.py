@@ -13,6 +13,7 @@ from torch import Tensor
 
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
+from oclbench.specs.backbones import is_pretrained
 from oclbench.specs.runs import RunSpec
 from oclbench.training.device import CPU, choose_kernels
 from oclbench.training.evaluation import predicting
@@ -43,28 +44,32 @@ class Probe:
         device: torch.device = CPU,
         protocol: str = "demo",
         registry: Registry = BUILT_IN,
+        data_folder: Path = Path("data"),
         **settings: Any,
     ) -> None:
         self.method, self.device, self.registry = method, device, registry
-        self._protocol, self._settings = protocol, settings
+        self._protocol, self._data_folder, self._settings = protocol, data_folder, settings
+        self._specs: dict[str, RunSpec] = {}
         self.dataset = Store(Path()).load("digits")
 
     def spec(self, buffer: int = BUFFER, **overrides: Any) -> RunSpec:
-        return RunSpec(
-            resolve(self._protocol, self.method, self.dataset.info, buffer, self._settings | overrides, self.registry),
-            0,
-        )
+        """Resolved once, so that the core's reading of a backbone's description is not taken for the method's."""
+        if (key := repr((buffer, overrides))) not in self._specs:
+            what = self._protocol, self.method, self.dataset.info, buffer, self._settings | overrides
+            self._specs[key] = RunSpec(resolve(*what, self.registry, self._data_folder), 0)
+        return self._specs[key]
 
     @contextmanager
     def learner(self, device: torch.device | None = None, buffer: int = BUFFER, **overrides: Any) -> Iterator[Learner]:
         """A new learner on a short stream, in which each task ends with a batch of one sample."""
-        batch_size = min(_LARGEST_BATCH, self.spec().setup.settings.batch_size)
-        spec = self.spec(buffer, **_SMALL | self._settings, batch_size=batch_size, **overrides)
+        settings = self.spec().setup.settings
+        small = _SMALL | ({"width": 0} if is_pretrained(settings.network) else {}) | self._settings
+        spec = self.spec(buffer, **small | {"batch_size": min(_LARGEST_BATCH, settings.batch_size)} | overrides)
         choose_kernels(device := device or self.device, spec.setup.settings)
         learner = Learner(spec, self.method, self.dataset, device)
         phases = learner.stream.phases[:TASKS]
         steps = STEPS * TASKS // len(phases)
-        learner.stream.phases = [[*batches[: steps - 1], batches[steps - 1][:1]] for batches in phases]
+        learner.stream.phases = [[*batches[:steps][:-1], batches[:steps][-1][:1]] for batches in phases]
         with seeded(spec.seed, "training", device):
             yield learner
 

@@ -10,12 +10,16 @@ from oclbench.cli.options import Texts, flag, request_of
 
 _METHODS = "Names, or `all`. Default: the plug-ins' methods, and their add-ons on ER."
 _WITH = "Test the methods with each of these add-ons."
+_SET = "Change a setting, as for `bench run`: the network that a method needs, for instance."
 
 
 def check(
     method: Annotated[Texts, Argument(help=_METHODS, autocompletion=names.methods)] = None,
     add_ons: Annotated[Texts, flag("--with", "ADD-ON...", _WITH, autocompletion=names.add_ons)] = None,
+    settings: Annotated[Texts, flag("--set", "KEY=VALUE...", _SET)] = None,
     plugins: o.Plugins = None,
+    data: o.Data = None,
+    offline: o.Offline = False,
 ) -> int:
     """Test a method for the bugs that a plain run hides.
 

@@ -1,27 +1,74 @@
 """A network, as a method sees it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from copy import deepcopy
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from oclbench.networks.hooks import Owner, Twins, brought_in, reached
+from oclbench.networks.loans import is_untouched, shared_copy, touch
 from oclbench.networks.modes import evaluating
 from oclbench.specs.settings import Settings
 
 Stages = Sequence[tuple[nn.Module, int]]  # the last layer of each, and its channels
+IN_STEP = ContextVar("in_step", default=False)  # where nothing may be read from the device
 
 
-class Pretrained(nn.Module, ABC):
+class Borrowing(nn.Module):
+    """A module whose parameters, buffers and `state_dict` leave out a frozen backbone's untouched tensors."""
+
+    def named_parameters(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        self.keep_up()
+        return (each for each in super().named_parameters(*arguments, **options) if not is_untouched(each[1]))
+
+    def named_buffers(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, Tensor]]:
+        self.keep_up()
+        return (each for each in super().named_buffers(*arguments, **options) if not is_untouched(each[1]))
+
+    def state_dict(self, *arguments: Any, keep_vars: bool = False, **options: Any) -> Any:
+        if "destination" in options:  # a part of a larger module's, which torch loads whole
+            return super().state_dict(*arguments, keep_vars=keep_vars, **options)
+        self.keep_up()
+        state = super().state_dict(*arguments, keep_vars=True, **options)
+        for name, value in list(state.items()):
+            if is_untouched(value):
+                del state[name]
+            elif isinstance(value, Tensor) and not keep_vars:
+                state[name] = value.detach()
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        self.keep_up()
+        untouched = {name: each for name, each in super().state_dict(keep_vars=True).items() if is_untouched(each)}
+        for name in untouched.keys() & state_dict.keys():
+            touch(untouched[name])
+        keys = super().load_state_dict(state_dict, strict and not untouched, assign)
+        keys.missing_keys[:] = [name for name in keys.missing_keys if name not in untouched]
+        if strict and any(keys):
+            raise RuntimeError(f"The state does not fit the network: {keys}")
+        return keys
+
+    def keep_up(self) -> None:
+        """Notices what the method has touched, here or in a copy. It reads nothing from the device."""
+        for child in self.children():
+            if isinstance(child, Borrowing):
+                child.keep_up()
+
+
+class Pretrained(Borrowing, ABC):
     """A body that is made of a model from timm."""
 
     @abstractmethod
     def model(self) -> nn.Module: ...
 
 
-class Network(nn.Module):
+class Network(Borrowing):
     """Takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
 
     def __init__(self, body: nn.Module, head: nn.Linear, *, bf16: bool = False, stages: Stages = ()) -> None:
@@ -46,6 +93,31 @@ class Network(nn.Module):
         """For `setup`: timm's model, if the body is one. Hooks on it, such as prompts, act in every later pass."""
         return self.body.model() if isinstance(self.body, Pretrained) else None
 
+    def settle(self) -> None:
+        """For the core: makes all that the method trains in the network, or through its hooks, a part of it."""
+        self.keep_up()
+        if not IN_STEP.get():
+            for tensor in (*nn.Module.named_parameters(self), *nn.Module.named_buffers(self)):
+                is_untouched(tensor[1], compare=True)
+            if found := list(brought_in(self)):
+                self.add_module("attached", nn.ModuleList([*getattr(self, "attached", ()), *found]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Its hooks use its own adapters and prompts, and it shares the untouched frozen weights."""
+        self.settle()
+        originals = list(reached(self))
+        for value in originals:
+            if isinstance(value, Owner):
+                memo.setdefault(id(value), value)
+            elif (shared := shared_copy(value)) is not None:
+                memo.setdefault(id(value), shared)
+            elif isinstance(value, Tensor) and not value.is_leaf:  # such as an output that a layer has kept
+                memo.setdefault(id(value), value.detach())
+        memo[id(self)] = copied = type(self).__new__(type(self))
+        copied.__setstate__(deepcopy(self.__getstate__(), memo))  # type: ignore[no-untyped-call]
+        Twins(originals, memo).rebind()
+        return copied
+
     @property
     def stage_widths(self) -> list[int]:
         """The channels of each stage's output. Empty if the architecture names no stages."""
@@ -62,6 +134,7 @@ class Network(nn.Module):
 
     def trainable(self) -> dict[str, nn.Parameter]:
         """The parameters that are not frozen, by name."""
+        self.settle()
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def evaluating(self) -> AbstractContextManager[None]:

@@ -48,7 +48,14 @@ class Setup:
     def revisions(self) -> dict[str, int]:
         """A correction that reaches only some setups has a key of its own, so that the others keep their ids."""
         corrections = {"jitter": 2} if self.jitters_outside_unit_range else {}
+        corrections |= {"teacher": 2} if self.distils_an_adapted_backbone else {}
         return {"core": CORE_REVISION, "method": self.method_revision} | corrections
+
+    @property
+    def distils_an_adapted_backbone(self) -> bool:
+        """Whether MKD's teacher has to follow what a plug-in trains in a pretrained model."""
+        sources = (text for plugin in self.plugins for _, text in plugin.sources)
+        return bool(self.backbone) and "mkd" in self.method.split("+") and any("pretrained_model" in s for s in sources)
 
     @property
     def jitters_outside_unit_range(self) -> bool:

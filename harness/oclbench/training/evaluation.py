@@ -15,7 +15,7 @@ from oclbench.records.record import PREDICTOR_ADVICE
 from oclbench.training.feed import Feed
 from oclbench.training.interface.method import Method, Predictor
 from oclbench.training.randomness import generator
-from oclbench.training.state.walk import held
+from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows
 
 _PIXELS_PER_BATCH = 256 * 32 * 32
@@ -100,6 +100,7 @@ def class_confusion(labels: Rows, predicted: Rows, classes: int) -> list[list[in
 @contextmanager
 def predicting(method: Method) -> Iterator[Predictor]:
     """The method's predictor, with every module that it holds in evaluation mode."""
+    settle(method)
     layers = (value for _, value in held(method) if isinstance(value, nn.Module))
     with evaluating(layers), torch.no_grad(), method._under_test():
         predict = method.predictor()

@@ -10,7 +10,10 @@ import torch
 
 from oclbench.data.store import Dataset
 from oclbench.networks import Network
+from oclbench.networks.modes import tolerate_lone_values
+from oclbench.networks.network import IN_STEP
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.specs.settings import BUILT_IN_WIDTHS
 from oclbench.training.feed import Feed
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.method import Method
@@ -27,6 +30,7 @@ from oclbench.training.recording.meter import Meter
 from oclbench.training.recording.traces import Tracer
 from oclbench.training.registry import Registry, network_of
 from oclbench.training.state.snapshots import capture, restore
+from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows, Stream
 
 
@@ -53,6 +57,9 @@ class Learner:
             lent = self.stream, self.feed, new_network(), buffer, self.tracer, task_classes.to(device), new_network
             self.context = Context(spec, spec.setup.options, device, *lent)
             self.method = method(self.context)
+        # Hooks cost time, and the built-in networks refuse images so small that their maps would have one pixel.
+        spared = (torch.nn.BatchNorm2d,) if settings.network in BUILT_IN_WIDTHS else ()
+        tolerate_lone_values(value for _, value in held(self.method, skip=spared))
 
     def steps(
         self, step: Callable[[Rows], object] | None = None, end_task: Callable[[], object] | None = None
@@ -85,8 +92,12 @@ class Learner:
         return sum(map(len, self.stream.phases[: self.context.task])) + self.context.step_in_task
 
     def step(self, rows: Rows) -> None:
-        with self._metered():
-            self.tracer.add("loss", self.method.step(self.feed.batch(rows)))
+        outside = IN_STEP.set(True)
+        try:
+            with self._metered():
+                self.tracer.add("loss", self.method.step(self.feed.batch(rows)))
+        finally:
+            IN_STEP.reset(outside)
         self.count_step()
 
     def count_step(self) -> None:
@@ -99,6 +110,7 @@ class Learner:
         if self._knows_tasks:
             with self._metered():
                 self.method.end_task()
+            settle(self.method)
         self.context.task += 1
         self.context.step_in_task = 0
         self.context.buffer.is_repeat = False

@@ -9,16 +9,19 @@ import torch
 from torch import Tensor
 
 from oclbench.data.store import Dataset
-from oclbench.records.kept import Features, model_path, save_features
+from oclbench.records.kept import Features, load_features, model_path, save_features
 from oclbench.support.files import replacing
 from oclbench.training.evaluation import batch_size_for, mixed, predicting
 from oclbench.training.feed import Feed
 from oclbench.training.interface.batch import Batch
 from oclbench.training.learner import Learner
+from oclbench.training.state.snapshots import SnapshotError
 from oclbench.training.stream import Rows
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 _KEPT_FEATURES = 2000  # test images; t-SNE of more is slow, and shows no more
+_COMPARED_IMAGES = 8
+_ROUNDING = {"fp32": 0.01, "bf16": 0.05}  # of features, from one device to another
 
 
 def keep_model(learner: Learner, test: Feed, results: Path) -> None:
@@ -29,6 +32,16 @@ def keep_model(learner: Learner, test: Feed, results: Path) -> None:
     save_features(Features(features.cpu().half().nan_to_num().numpy(), test.labels[rows]), results, spec.id)
     with replacing(model_path(results, spec.id)) as file:
         torch.save({"format": MODEL_FORMAT, "learner": learner.snapshot()}, file)
+
+
+def require_same_features(model: "TrainedModel", results: Path, run_id: str) -> None:
+    """Format 1 left out a frozen backbone, so only the run's features show what was changed in it after `setup`."""
+    if model.method.settings.frozen and (kept := load_features(results, run_id)):
+        test = model._feeds["test"]
+        found = model.features(test.batch(mixed(np.arange(len(test.labels)))[:_COMPARED_IMAGES]).images).cpu()
+        expected = torch.from_numpy(kept.values[:_COMPARED_IMAGES]).float()
+        if torch.dist(found, expected) > _ROUNDING[model.method.settings.precision] * expected.norm():
+            raise SnapshotError("it lacks what the method changed in its frozen backbone")
 
 
 class TrainedModel:

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from oclbench.checking.checks import CHECKS, DETERMINISM, INPUTS, POLICY_CHECKS, Check, run_check
 from oclbench.checking.determinism import network_is_deterministic
 from oclbench.checking.inputs import network_reads_only_declared_files
 from oclbench.checking.probe import Probe
 from oclbench.networks import Architecture
+from oclbench.planning.keys import canonical, for_method
 from oclbench.support.errors import ArgumentError
 from oclbench.support.spelling import spelt
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.policies import BufferPolicy
 from oclbench.training.registry import Registry
+from oclbench.workflows.backbones import ready_backbones
 from oclbench.workflows.listener import Listener
 from oclbench.workflows.plugins import load_plugins
 from oclbench.workflows.requests import CheckRequest
@@ -30,7 +32,7 @@ class Checked:
 
 
 def check(request: CheckRequest, listener: Listener) -> list[Checked]:
-    subjects, found = _subjects(request, load_plugins(request, listener)[0]), []
+    subjects, found = _subjects(request, load_plugins(request, listener)[0], listener), []
     if not subjects:
         raise ArgumentError("method", "name one, or `all`, or give a file of your own with {other}.", "plugins")
     with one_thread():
@@ -54,17 +56,28 @@ def _methods(request: CheckRequest, registry: Registry, is_all: bool) -> list[ty
     return [*hosts, *(registry.with_add_ons(er, name) for name in alone)]
 
 
-def _subjects(request: CheckRequest, registry: Registry) -> dict[str, tuple[Probe, dict[str, Check]]]:
+def _subjects(
+    request: CheckRequest, registry: Registry, listener: Listener
+) -> dict[str, tuple[Probe, dict[str, Check]]]:
     known = registry.methods
     is_all = "all" in map(str.lower, request.method)
     networks = registry.architectures if is_all else registry.given(Architecture)
-    subjects = {each.name: (Probe(each, registry=registry), CHECKS) for each in _methods(request, registry, is_all)}
+    methods = _methods(request, registry, is_all)
+    settings = canonical(request.settings, methods or [known["er"]], registry)
+
+    def probe(method: type[Method], **own: Any) -> Probe:
+        new = partial(Probe, method, registry=registry, data_folder=request.data, **for_method(settings, method) | own)
+        if settings:  # refused here if they are wrong, and not by each check in turn
+            ready_backbones([new().spec().setup], listener, offline=request.offline)
+        return new()
+
+    subjects = {each.name: (probe(each), CHECKS) for each in methods}
     for name in networks:
         checks: dict[str, Check] = {
             INPUTS: partial(network_reads_only_declared_files, name=name),
             DETERMINISM: partial(network_is_deterministic, name=name),
         }
-        subjects[f"network {name}"] = Probe(known["sgd"], registry=registry), checks
+        subjects[f"network {name}"] = probe(known["sgd"]), checks
     for name in registry.given(BufferPolicy):
-        subjects[f"buffer policy {name}"] = Probe(known["er"], registry=registry, buffer_policy=name), POLICY_CHECKS
+        subjects[f"buffer policy {name}"] = probe(known["er"], buffer_policy=name), POLICY_CHECKS
     return subjects

@@ -18,7 +18,7 @@ from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry
 from oclbench.training.state.snapshots import SnapshotError
-from oclbench.training.trained import MODEL_FORMAT, TrainedModel
+from oclbench.training.trained import MODEL_FORMAT, TrainedModel, require_same_features
 from oclbench.workflows.requests import ModelRequest
 
 _MOST_LISTED = 8
@@ -44,9 +44,12 @@ def load_model(request: ModelRequest) -> TrainedModel:
             raise InputError(f"{path} is from a newer oclbench. Upgrade to read it.")
         with seeded(spec.seed, "loading", learner.context.device):  # the caller's generators stay as they are
             learner.restore(saved["learner"])
-    except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError, SnapshotError) as error:
+            model = TrainedModel(learner, dataset)
+            if saved["format"] == 1:
+                require_same_features(model, request.results, record.id)
+    except (RuntimeError, ValueError, OSError, EOFError, KeyError, pickle.UnpicklingError, SnapshotError) as error:
         raise InputError(f"{path} cannot be read ({first_line(error)[:100]}). Delete it, and keep it again.") from None
-    return TrainedModel(learner, dataset)
+    return model
 
 
 def _found(request: ModelRequest) -> tuple[Record, Path]:

@@ -143,7 +143,8 @@ class ModelRequest(WithResults, WithData):
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
 
 
-class CheckRequest(WithPlugins):
+class CheckRequest(WithData, WithPlugins):
+    settings: dict[str, Any] = {}
     add_ons: Names = []
     method: Annotated[list[str], BeforeValidator(values.several)] = []
 

@@ -1,6 +1,6 @@
 """CCL-DC: two peers learn side by side. On a chain of ever harder views, each one's harder view teaches the other."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from oclbench import AddOn, Batch, Method, Options, Predictor, Settings, SetupError, Update, option
 from oclbench_methods import masked_logits
-from oclbench_methods.der import DER
 from oclbench_methods.er_ace import ERACE
 from oclbench_methods.mer import MER
 from oclbench_methods.parts.rand_augment import STRONGEST, RandAugment
@@ -48,7 +47,11 @@ class CCLDC(AddOn):
 
     @classmethod
     def objection(cls, host: type[Method], settings: Settings, buffer: int) -> str | None:
-        return f"{host.title} {_UNEVEN}" if issubclass(host, MER) else None
+        return f"{host.title} {_UNEVEN}" if host.step is MER.step else None
+
+    @classmethod
+    def revision_on(cls, host: type[Method]) -> int:
+        return cls.revision + (issubclass(host, ERACE) != (host.step is ERACE.step))
 
     def setup(self) -> None:
         options = self.options
@@ -56,9 +59,9 @@ class CCLDC(AddOn):
         self.crop = self.new_augmentation("mild")
         self.rand_augment = RandAugment(self, options.operations, options.magnitude, shared=options.shared_operations)
         self.owed_to_host: Tensor | None = None
-        if options.variant == "der++" and isinstance(self.host, DER):
+        if options.variant == "der++" and hasattr(self.host, "logits_to_store"):
             self.peers_logits: list[Tensor] = []  # within a step
-            self.peer.logits_to_store, self.host.logits_to_store = self._noted, self._mean_with_peer  # type: ignore[attr-defined, method-assign]
+            self.peer.logits_to_store, self.host.logits_to_store = self._noted, self._mean_with_peer  # type: ignore[attr-defined]
 
     def _noted(self, logits: Tensor) -> Tensor:
         self.peers_logits.append(logits.detach())
@@ -87,9 +90,9 @@ class CCLDC(AddOn):
 
     def _losses(self, update: Update) -> tuple[Tensor, Tensor]:
         drawn = self.buffer.draw(self.settings.replay_batch) if self.options.own_draw else update.replay
-        if not isinstance(self.host, ERACE):
+        if type(self.host).step is not ERACE.step:
             return self._chain(drawn + update.batch)
-        stream = self._chain(update.batch, self.host.unseen.index_fill(0, update.batch.labels, True))
+        stream = self._chain(update.batch, cast(ERACE, self.host).unseen.index_fill(0, update.batch.labels, True))
         if not drawn:
             return stream
         replay = self._chain(drawn)

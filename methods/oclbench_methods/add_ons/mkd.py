@@ -18,6 +18,11 @@ class MKDOptions(DistillationOptions):
     own_draw: bool = option(False, "distil on a new replay batch, not on the host's last", neutral=True)
 
 
+def _learns_as_er(host: type[Method]) -> bool:
+    """Whether its loss is ER's plain cross-entropy. A subclass of ER may have another."""
+    return all(getattr(host, name) is getattr(ER, name) for name in ("step", "cross_entropy", "logits", "logits_of"))
+
+
 class MKD(AddOn):
     name = "mkd"
     title = "MKD"
@@ -31,6 +36,10 @@ class MKD(AddOn):
             return f"{host.title} distils from a momentum teacher already. Name the other methods with --method."
         return None
 
+    @classmethod
+    def revision_on(cls, host: type[Method]) -> int:
+        return cls.revision + (issubclass(host, ER) != _learns_as_er(host))
+
     def setup(self) -> None:
         self.teacher = Teacher(self.network, self.options)
         if self.options.views == "full":
@@ -40,7 +49,7 @@ class MKD(AddOn):
         if not self.options.weight:
             return None
         has_hosts_views = self.options.views in ("host", self.settings.augmentation) and not self.options.own_draw
-        if isinstance(self.host, ER) and has_hosts_views:  # its pass is the plain replay step that others are given
+        if _learns_as_er(type(self.host)) and has_hosts_views:  # its pass is the plain step that others are given
             images, view, logits, plain = update.images, update.views, update.logits, None
         else:
             drawn = self.buffer.draw(self.settings.replay_batch) if self.options.own_draw else update.replay

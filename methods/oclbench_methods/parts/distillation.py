@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oclbench import Batch, Network, Options, option
+from oclbench import Batch, Network, Options, SetupError, option
 
 
 class DistillationOptions(Options):
@@ -59,10 +59,20 @@ class Teacher:
 
 
 @torch.no_grad()
-def move_towards(network: Network, target: Network, share: float, *, statistics: bool = False) -> None:
+def move_towards(network: Network, target: Network, share: float | Tensor, *, statistics: bool = False) -> None:
     """Moves the parameters, and with `statistics` BatchNorm's running ones too."""
     own, theirs = (
         [*each.parameters(), *(values for values in each.buffers() if statistics and values.is_floating_point())]
         for each in (network, target)
     )
-    torch._foreach_lerp_(own, theirs, share)
+    if len(own) != len(theirs):
+        raise SetupError(
+            "the network and its average have different weights. In `setup`, add all layers and hooks before the "
+            "network is copied, as by `super().setup()`."
+        )
+    if isinstance(share, Tensor):  # `lerp` would take a kernel for each tensor
+        torch._foreach_sub_(own, theirs)
+        torch._foreach_mul_(own, 1 - share)
+        torch._foreach_add_(own, theirs)
+    else:
+        torch._foreach_lerp_(own, theirs, share)

@@ -36,7 +36,8 @@ class FlatGradients:
         return self.joined(self.parameters)
 
     def of(self, loss: Tensor, *, retain_graph: bool = False, out: Tensor | None = None) -> Tensor:
-        return self.joined(torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph), out)
+        gradients = torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph, materialize_grads=True)
+        return self.joined(gradients, out)
 
     def of_each(self, losses: Sequence[Tensor]) -> Tensor:
         """One row for each loss, by one backward pass each. The losses may share a forward pass."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -102,7 +103,7 @@ def _verdict(check: Check, probe: Probe) -> CheckResult | None:
 def _probes(device: torch.device, protocol: str, without_tf32: bool, registry: Registry) -> dict[str, Probe]:
     exact = {"tf32": False} if without_tf32 else {}
     return {
-        label: Probe(registry.find_method(name), device, protocol, registry, **own | exact)
+        label: Probe(registry.find_method(name), device, protocol, registry, Path(), **own | exact)
         for label, name, own in _subjects(device, registry)
     }
 

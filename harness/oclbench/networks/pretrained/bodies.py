@@ -1,15 +1,17 @@
 """A pretrained model as a network's body, fine-tuned or frozen."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from copy import deepcopy
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from oclbench.networks.architecture import count_features
 from oclbench.networks.known_images import features_of
+from oclbench.networks.loans import Loan, is_untouched, touch, unshare
+from oclbench.networks.modes import evaluating
 from oclbench.networks.network import Network, Pretrained, Resize, Stages, Standardise
 from oclbench.networks.pretrained.models import load_model
 from oclbench.specs.backbones import Backbone
@@ -54,27 +56,60 @@ class _FineTuned(_Body):
 
 
 class _Frozen(_Body):
-    """Its model is no submodule. So checkpoints, optimisers and moving averages never meet it, and copies share it."""
+    """It runs the process's one model, until a method asks for that. It then borrows it, as the submodule `timm`."""
+
+    timm: nn.Module
 
     def __init__(self, backbone: Backbone, settings: Settings) -> None:
         super().__init__(backbone, settings)
         self._source = backbone, settings.input_size
-        self._lent: list[nn.Module] = []  # in a list, which torch does not look into
+        self._loan = Loan(_forget_shared)
+        self._layers: list[nn.Module] = []  # those that it borrowed, and none that a method has put in
         if not settings.shares_features:
             _shared(*self._source, _CPU)  # before any clock starts
 
     def model(self) -> nn.Module:
-        """A copy of its own, since a method that asks for it will add hooks, which stored features would bypass."""
-        if not self._lent:
-            self._lent.append(deepcopy(_shared(*self._source, next(self.buffers()).device)))
-        return self._lent[0]
+        """With weights of its own, since a method that asks for it may write to them."""
+        self._borrow()
+        for tensor in (*self.timm.parameters(), *self.timm.buffers()):
+            unshare(tensor)
+        return self.timm
+
+    def _borrow(self) -> None:
+        if not self._layers:
+            self.timm = self._loan.borrow(_shared(*self._source, next(self.inputs.buffers()).device))
+            self._layers = list(self.timm.modules())
+
+    def keep_up(self) -> None:
+        if self._loan.touched:  # for a copy that was made before the method asked for the model
+            self._borrow()
+        for layer in self._layers:
+            for weight in layer._parameters.values():
+                is_untouched(weight)
+            if layer.training and getattr(layer, "track_running_stats", False):
+                for statistic in layer.buffers(recurse=False):
+                    touch(statistic)  # torch does not count BatchNorm's writes
+
+    def train(self, mode: bool = True) -> Self:
+        """The borrowed layers keep the modes that they have."""
+        with evaluating(self._layers):
+            return super().train(mode)
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
+        """What initialises a network's layers anew leaves a frozen model alone."""
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._lent:
-            return self._through(self._lent[0], images, is_whole=True)
+        self.keep_up()
+        if self._layers:  # stored features would bypass what the method has changed
+            return self._through(self.timm, images, is_whole=True)
         if (stored := features_of(images)) is not None:
             return stored.clone()
         return self._through(_shared(*self._source, images.device), images, is_whole=False)
+
+
+def _forget_shared() -> None:
+    _shared.cache_clear()
 
 
 @lru_cache(maxsize=2)

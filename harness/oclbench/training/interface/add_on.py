@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from oclbench.networks import Network
+from oclbench.networks.hooks import TRAINED
 from oclbench.specs.settings import Options, Settings
+from oclbench.support.errors import SetupError
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import BufferView
 from oclbench.training.interface.method import Method, Module, Predictor
@@ -19,6 +21,10 @@ from oclbench.training.randomness import generator
 class HostStep(Protocol):
     def __call__(self, batch: Batch, *, store: bool = True) -> Tensor:
         """Of several calls for one batch, only one may `store` it in the buffer."""
+
+
+class NoOptimiserError(SetupError):
+    """An add-on that trains nothing asked for its optimiser."""
 
 
 class AddOn(Part):
@@ -33,7 +39,7 @@ class AddOn(Part):
         self.host = host
         self.network = host.network
         self.buffer = BufferView(host.buffer, generator(seed, self._purpose("replay")))
-        self.optimiser: Optimizer | None = None
+        vars(self)["optimiser"] = None
         self.augment = context.augmentation(self.settings.augmentation, self._purpose("augmentation"))
         self.random = generator(seed, self._purpose("method"))
         self._new_peer = new_peer
@@ -44,6 +50,11 @@ class AddOn(Part):
     def objection(cls, host: type[Method], settings: Settings, buffer: int) -> str | None:
         """Why it makes no sense on this host, or with these. Such a run is refused before any work."""
         return None
+
+    @classmethod
+    def revision_on(cls, host: type[Method]) -> int:
+        """Its revision on this host, for a correction that leaves the runs on other hosts valid."""
+        return cls.revision
 
     def loss(self, update: Update) -> Tensor | None:
         """What is added to the host's loss, at each of the host's updates."""
@@ -70,10 +81,26 @@ class AddOn(Part):
 
     # What it may use.
 
+    @property
+    def optimiser(self) -> Optimizer:
+        """That of the modules which it has given to `trained`."""
+        own: Optimizer | None = vars(self)["optimiser"]
+        if own is None:
+            raise NoOptimiserError(
+                f"{self.title} has no `self.optimiser`, since it has given no module to `self.trained`. "
+                "The network's is `self.host.optimiser`."
+            )
+        return own
+
+    @optimiser.setter
+    def optimiser(self, optimiser: Optimizer) -> None:
+        vars(self)["optimiser"] = optimiser
+
     def trained(self, module: Module) -> Module:
         """For `setup`: the module, on the device. It takes a step of the protocol's optimiser at each update."""
+        TRAINED.add(module)
         parameters = list(module.to(self.device).parameters())
-        if self.optimiser is None:
+        if vars(self)["optimiser"] is None:
             self.optimiser = self.new_optimiser(parameters)
         else:
             self.optimiser.add_param_group({"params": parameters})

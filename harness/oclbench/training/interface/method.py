@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from oclbench.networks import Network
+from oclbench.networks.hooks import TRAINED
 from oclbench.specs.settings import Settings
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.part import Context, Part
@@ -38,6 +39,7 @@ class Method(Part):
         self.augment = context.augmentation(self.settings.augmentation, "augmentation")
         self.random = generator(context.spec.seed, "method")
         self.setup()
+        self.network.settle()
 
     # What a method writes.
 
@@ -72,6 +74,7 @@ class Method(Part):
 
     def trained(self, module: Module) -> Module:
         """For `setup`: the module, on the device and in the optimiser."""
+        TRAINED.add(module)
         self.optimiser.add_param_group({"params": list(module.to(self.device).parameters())})
         return module
 

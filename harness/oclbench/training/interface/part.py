@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from oclbench.networks import Network
+from oclbench.networks.hooks import Owner
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import Options, Settings
 from oclbench.training.device import upload
@@ -53,7 +54,7 @@ class Context:
         return (UnboundedAugmentation if is_unbounded else Augmentation)(kind, generator(self.spec.seed, purpose))
 
 
-class Part(ABC):
+class Part(Owner, ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     paper: ClassVar[str] = ""
@@ -85,10 +86,10 @@ class Part(ABC):
         """Values that replace the protocol's. A table and the user can still override them."""
         return {}
 
-    def setup(self) -> None:  # noqa: B027
+    def setup(self) -> None:
         """Creates any state of its own, as attributes."""
 
-    def end_task(self) -> None:  # noqa: B027
+    def end_task(self) -> None:
         """Called after a task's last step, before evaluation, if it needs task identities."""
 
     # For `setup`.

@@ -8,7 +8,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from oclbench.networks import Network
 from oclbench.specs.settings import Settings
+from oclbench.support.errors import SetupError
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import BufferView
@@ -19,6 +21,7 @@ from oclbench.training.pairs.options import PairOptions, own_options
 from oclbench.training.pairs.turns import Turns
 from oclbench.training.pairs.watcher import Altered, Watcher
 from oclbench.training.randomness import generator, seeded
+from oclbench.training.state.walk import held
 
 _LEAVE_OUT = "Name the other methods with --method."
 
@@ -42,8 +45,21 @@ class Pair(Method):
                 self.add_ons[kind.name] = add_on
                 with seeded(context.spec.seed, f"{kind.name}: training", self.device):
                     self._turns[kind.name] = Turns(add_on)
-                add_on.setup()
+                self._set_up(add_on)
         self._watch(host, list(self._turns.values()))
+
+    def _set_up(self, add_on: AddOn) -> None:
+        """An earlier add-on's copy of the network would lack any weights that this one adds."""
+        earlier = [turns.add_on for turns in self._turns.values() if turns.defines("tested_network")]
+        copies = [value for each in earlier for _, value in held(each, skip=(Method,)) if isinstance(value, Network)]
+        alike = [each for each in copies if each.state_dict().keys() == self.network.state_dict().keys()]
+        add_on.setup()
+        self.network.settle()
+        if any(each.state_dict().keys() != self.network.state_dict().keys() for each in alike):
+            raise SetupError(
+                f"{add_on.title} adds weights to the network after {earlier[0].title} has copied it. "
+                f"Stack them the other way round: {add_on.name}+{earlier[0].name}."
+            )
 
     def _new_peer(self, owner: str) -> Method:
         context = self._context

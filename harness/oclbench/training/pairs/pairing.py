@@ -19,7 +19,7 @@ def paired(method: type[Method], add_on: type[AddOn]) -> type[Pair]:
         "name": f"{method.name}+{add_on.name}",
         "title": f"{method.title} + {add_on.title}",
         "paper": "; ".join(filter(None, (method.paper, add_on.paper))),
-        "revision": method.revision + add_on.revision,
+        "revision": method.revision + add_on.revision_on(host),
         "needs": method.needs | add_on.needs,
         "replays": host.replays,
         "readings": host.readings,

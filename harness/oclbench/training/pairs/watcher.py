@@ -105,7 +105,7 @@ class Watcher:
     def _end_update(self, step: _Step) -> None:
         step.passes, step.has_add_ons, self.has_updated = [], False, True
         for turns in self.turns:
-            if optimiser := turns.add_on.optimiser:
+            if optimiser := vars(turns.add_on)["optimiser"]:
                 optimiser.step()
                 optimiser.zero_grad()
 

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from oclbench.networks.known_images import features_of, known
+from oclbench.networks.loans import is_untouched, touch
+from oclbench.networks.network import Borrowing, Pretrained
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.method import Method
-from oclbench.training.state.walk import is_fixed, parts
+from oclbench.training.state.walk import is_fixed, parts, settle
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _Node = dict[str, Any]
@@ -26,6 +28,7 @@ class SnapshotError(Exception):
 
 def capture(method: Method) -> _Node:
     """The snapshot shares the method's tensors: save it before the next step."""
+    settle(method)
     root: _Node = _encode(method, "self", {})
     return root
 
@@ -74,13 +77,23 @@ def _describe(value: Any, path: str) -> _Node:
 
 def restore(method: Method, snapshot: _Node, *, rewinding: bool = False) -> None:
     """When `rewinding`, the method has gone on since the snapshot, and loses any attributes that it gained."""
-    _Decoder(method.device, rewinding).decode(snapshot, method, "self")
+    (decoder := _Decoder(method.device, rewinding)).decode(snapshot, method, "self")
+    decoder.require_whole()
 
 
 class _Decoder:
     def __init__(self, device: torch.device, rewinding: bool) -> None:
         self._device, self._rewinding = device, rewinding
         self._values: dict[int, Any] = {}
+        self._unsaved: list[tuple[str, nn.Module]] = []
+
+    def require_whole(self) -> None:
+        """What a network's own part of the snapshot lacks must be untouched, or have come back by another path."""
+        restored = set(map(id, self._values.values()))
+        for path, module in self._unsaved:
+            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+                if id(tensor) not in restored and not is_untouched(tensor):
+                    raise SnapshotError(f"it lacks {path.replace('._modules', '')}.{name}, which the method trains")
 
     def decode(self, node: Any, fresh: Any, path: str) -> Any:
         """The saved value, in the place of `fresh`, which `setup` made (or None)."""
@@ -94,19 +107,32 @@ class _Decoder:
                 if not self._rewinding:
                     raise SnapshotError(f"{path}.{unsaved} did not exist when this was saved")
                 delattr(fresh, unsaved)
+            kept = self._unsaved_layers(node, fresh, path) if isinstance(fresh, Borrowing) else {}
             own = {} if fresh is None or "parts" not in node else parts(fresh)
             inner = {
                 key: self.decode(part, own.get(key), f"{path}.{key}") for key, part in node.get("parts", {}).items()
             }
             self._values[id(node)] = _rebuild(node, fresh, inner, self._device)
+            for name, layer in kept.items():
+                fresh.add_module(name, layer)
         return self._values[id(node)]
+
+    def _unsaved_layers(self, node: _Node, fresh: Borrowing, path: str) -> dict[str, nn.Module]:
+        saved = node["parts"]["_modules"]["parts"]
+        if isinstance(fresh, Pretrained) and saved.keys() - fresh._modules.keys():
+            fresh.model()  # the method first asked for it after `setup`
+        unsaved = {name: layer for name, layer in fresh.named_children() if name not in saved}
+        self._unsaved += [(f"{path}.{name}", layer) for name, layer in unsaved.items()]
+        return unsaved
 
 
 def _rebuild(node: _Node, fresh: Any, inner: dict[Any, Any], device: torch.device) -> Any:
     match node["kind"]:
-        case "tensor" if isinstance(fresh, Tensor) and (isinstance(fresh, nn.Parameter) or fresh.requires_grad):
-            fresh.detach().copy_(node["data"])  # in place, since an optimiser may hold it
+        case "tensor" if isinstance(fresh, nn.Parameter) or (isinstance(fresh, Tensor) and fresh.requires_grad):
+            touch(fresh)
+            fresh.requires_grad_(node["learns"]).detach().copy_(node["data"])  # in place: an optimiser may hold it
         case "tensor":
+            touch(fresh)
             return node["data"].to(getattr(fresh, "device", device), copy=True).requires_grad_(node["learns"])
         case "known images":
             return known(node["data"].to(device, copy=True), node["features"].to(device, copy=True))

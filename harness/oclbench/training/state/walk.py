@@ -12,21 +12,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oclbench.networks import Network
+from oclbench.networks.hooks import StandIn
+from oclbench.networks.loans import is_untouched
 from oclbench.specs.settings import Options
 from oclbench.training.feed import Feed
 from oclbench.training.interface.augmentation import Augmentation
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.draws import Draws
 from oclbench.training.interface.method import Method
-from oclbench.training.interface.part import Context
+from oclbench.training.interface.part import Context, Part
 from oclbench.training.randomness import host_random_state
 
-_FIXED = (Context, Feed, Options, Enum, type, ModuleType, partial, range, slice, torch.device, torch.dtype)
+_FIXED = (Context, Feed, Options, StandIn, Enum, type, ModuleType, partial, range, slice, torch.device, torch.dtype)
 
 
 def is_fixed(value: Any) -> bool:
-    """Code, configuration, the dataset and the core's own books: none is the method's state."""
-    return isinstance(value, _FIXED) or isroutine(value)
+    """Code, configuration, the dataset, untouched frozen weights and the core's own books: none is state."""
+    return isinstance(value, _FIXED) or isroutine(value) or is_untouched(value)
 
 
 def parts(value: Any) -> dict[Any, Any]:
@@ -43,7 +46,7 @@ def parts(value: Any) -> dict[Any, Any]:
     return {} if isinstance(value, Tensor) else getattr(value, "__dict__", {})
 
 
-def held(method: Method, skip: tuple[type, ...] = ()) -> Iterator[tuple[str, Any]]:
+def held(method: Part, skip: tuple[type, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every value of the method's state, once, with its path."""
     visited: dict[int, Any] = {}  # holding each value keeps its id from being reused
     ahead: list[tuple[str, Any]] = [("self", method)]
@@ -53,6 +56,12 @@ def held(method: Method, skip: tuple[type, ...] = ()) -> Iterator[tuple[str, Any
             visited[id(value)] = value
             yield path, value
             ahead += reversed([(f"{path}.{key}", part) for key, part in parts(value).items()])
+
+
+def settle(method: Method) -> None:
+    """Has each network that the method holds take in what has been trained in it or through its hooks."""
+    for network in [value for _, value in held(method, skip=(Tensor,)) if isinstance(value, Network)]:
+        network.settle()
 
 
 def host_facts(method: Method) -> dict[str, object]:
@@ -77,5 +86,6 @@ def host_facts(method: Method) -> dict[str, object]:
 
 def kept_bytes(method: Method, image_bytes: int) -> int:
     """What survives from one step to the next. The buffer's images count as if it held them."""
+    settle(method)
     arrays = sum(value.nbytes for _, value in held(method) if isinstance(value, Tensor | np.ndarray))
     return arrays + len(method.buffer) * image_bytes
