@@ -8,6 +8,7 @@ from torch import nn
 
 from oclbench import AddOn, Need
 from oclbench_methods.er import ER
+from oclbench_methods.er_mkd import ERMKD
 
 
 def norms_of(method):
@@ -140,7 +141,7 @@ class Prompted(ER):
     def setup(self):
         vit = self.network.pretrained_model()
         self.prompts = self.trained(nn.ParameterList(torch.randn(3, vit.embed_dim) for _ in range(2)))
-        vit.blocks.register_forward_pre_hook(self.add_prompts)
+        self.handle = vit.blocks.register_forward_pre_hook(self.add_prompts)
 
     @property
     def prompt(self):
@@ -157,6 +158,22 @@ class Statistics(ER):
 
     def setup(self):
         self.network.pretrained_model().train()
+
+
+class LateHook(ER):
+    name = "late-hook"
+    needs = frozenset({Need.TASKS})
+
+    def end_task(self):
+        layer_of(self).register_forward_hook(lambda _, __, output: 2 * output)
+
+
+class EarlyTeacher(ERMKD):
+    name = "early-teacher"
+
+    def setup(self):
+        super().setup()
+        Closure.setup(self)
 
 
 class Adapting(AddOn):

@@ -134,9 +134,17 @@ def test_peers_have_prompts_of_their_own(learner_of):
     ]
 
 
-def test_weights_that_come_after_the_average_was_made_are_refused(learner_of):
-    with pytest.raises(SetupError, match=r"other way round: adapting\+ema"):
-        learner_of("er+ema+adapting")
+@pytest.mark.parametrize(("name", "fix"), [("er+ema+adapting", "adapting+ema"), ("early-teacher", "hooks first")])
+def test_weights_that_come_after_the_average_was_made_are_refused_before_any_run(data, bench, name, fix):
+    line = "run --protocol demo --dataset micro --buffer 20 --set network=timm:test_vit.mine frozen=true input_size=32"
+    status, printed = bench(*line.split(), "--method", name, "--plugin", PLUGIN, "--data", data)
+    assert status == 2 and fix in " ".join(printed.split())
+
+
+def test_a_state_is_not_restored_without_a_hook_that_came_after_setup(learner_of):
+    (first := learner_of("late-hook")).train(until=4)
+    with pytest.raises(SnapshotError, match="hooks changed"):
+        learner_of("late-hook").restore(saved_and_loaded(first))
 
 
 def test_an_adapted_backbone_is_replayed_as_a_graph(learner_of):

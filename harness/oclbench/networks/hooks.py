@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 TRAINED: WeakSet[nn.Module] = WeakSet()  # given to `trained`, though they may be frozen for now
 _LIBRARIES = {"oclbench", "torch", "numpy", *sys.stdlib_module_names}
+_PLAIN = {bool, int, float, str, set, type(None)}
 _HOLDERS = ("_parameters", "_buffers", "_modules")
 
 
@@ -69,6 +70,13 @@ def brought_in(network: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
+def count_hooks(network: nn.Module) -> int:
+    """Those that the core did not add."""
+    layers = network.modules()
+    hooks = (hook for layer in layers for hook in (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()))
+    return sum(not str(getattr(hook, "__module__", "")).startswith("oclbench.") for hook in hooks)
+
+
 class Twins:
     """From what a network refers to, to what its copy should. `memo` is that of the `deepcopy` that made the copy."""
 
@@ -101,7 +109,7 @@ class Twins:
 def _inside(value: Any) -> dict[Any, Any]:
     """What a value refers to, under the keys that `_with` takes."""
     match value:
-        case StandIn() | Tensor() | str() | int() | float() | None:
+        case StandIn() | Tensor() | int() | None:
             return {}
         case dict():
             return value
@@ -121,14 +129,14 @@ def _inside(value: Any) -> dict[Any, Any]:
             members = vars(value).items() if "<locals>" in value.__qualname__ else ()
             return {name: member for name, member in members if isinstance(member, FunctionType)}
     if isinstance(value, nn.Module | SimpleNamespace) or type(value).__module__.partition(".")[0] not in _LIBRARIES:
-        parts = {name: part for name, part in getattr(value, "__dict__", {}).items() if not _is_empty(part)}
+        parts = {name: part for name, part in getattr(value, "__dict__", {}).items() if not _leads_nowhere(part)}
         return parts | {"__class__": type(value)}
     return {}
 
 
-def _is_empty(value: object) -> bool:
-    """A layer has a dozen dictionaries for hooks, and most hold none."""
-    return isinstance(value, dict | set) and not value
+def _leads_nowhere(value: object) -> bool:
+    """True of most of a layer's attributes. Leaving them out matters to a method that copies in each step."""
+    return type(value) in _PLAIN or (isinstance(value, dict) and not value)
 
 
 def _with(value: Any, changed: dict[Any, Any]) -> Any:

@@ -10,6 +10,7 @@ import torch
 
 from oclbench.data.store import Dataset
 from oclbench.networks import Network
+from oclbench.networks.hooks import count_hooks
 from oclbench.networks.modes import tolerate_lone_values
 from oclbench.networks.network import IN_STEP
 from oclbench.specs.runs import RunSpec, Setup
@@ -29,7 +30,7 @@ from oclbench.training.randomness import (
 from oclbench.training.recording.meter import Meter
 from oclbench.training.recording.traces import Tracer
 from oclbench.training.registry import Registry, network_of
-from oclbench.training.state.snapshots import capture, restore
+from oclbench.training.state.snapshots import SnapshotError, capture, restore
 from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows, Stream
 
@@ -119,6 +120,7 @@ class Learner:
         """All that the rest of training depends on, as tensors and plain values that `torch.save` takes."""
         return {
             "method": capture(self.method),
+            "hooks": count_hooks(self.method.network),
             "position": (self.context.task, self.context.step_in_task),
             "images": (self.meter.forward, self.meter.backward),
             "torch": torch_random_state(self.context.device),
@@ -127,6 +129,8 @@ class Learner:
 
     def restore(self, snapshot: dict[str, Any], *, rewinding: bool = False) -> None:
         """Makes a new learner of the same spec continue from `snapshot`, or takes this one back to it."""
+        if not rewinding and snapshot.get("hooks") not in (None, count_hooks(self.method.network)):
+            raise SnapshotError("the network's hooks changed after `setup`. Register them all there, and keep them")
         restore(self.method, snapshot["method"], rewinding=rewinding)
         self.context.task, self.context.step_in_task = snapshot["position"]
         self.meter.forward, self.meter.backward = snapshot["images"]

@@ -23,7 +23,7 @@ from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
 from oclbench.training.dry_run import DryRun
 from oclbench.training.pairs.pair import Pair
-from oclbench.training.pairs.trial import require_fit
+from oclbench.training.pairs.trial import require_first_step, require_fit
 from oclbench.training.registry import Registry, method_of
 from oclbench.workflows.backbones import backbone_notes, ready_backbones
 from oclbench.workflows.plugins import load_plugins
@@ -115,7 +115,9 @@ def try_out(setups: Iterable[Setup]) -> None:
         method = method_of(setup)
         if setup.backbone or setup.settings.network in Registry(setup.plugins).architectures:
             with _refusing(f"{method.title} on the network {setup.settings.network}"):
-                DryRun(setup, method, CPU, life_size=True)
+                learner = DryRun(setup, method, CPU, life_size=True).learner
+                if setup.backbone and setup.plugins:
+                    require_first_step(learner)
         if issubclass(method, Pair):
             with _refusing(method.title):
                 require_fit(setup, method)

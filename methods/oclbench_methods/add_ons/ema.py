@@ -8,7 +8,7 @@ import torch
 from oclbench import AddOn, Batch, Network, Options, option
 from oclbench_methods import move_towards
 
-_WARM_UP = 9  # TensorFlow's: early on, the average spans about a ninth of the steps so far
+_WARM_UP = 9  # early on, the average spans about a ninth of the steps so far
 
 
 class EMAOptions(Options):

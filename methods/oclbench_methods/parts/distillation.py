@@ -67,8 +67,8 @@ def move_towards(network: Network, target: Network, share: float | Tensor, *, st
     )
     if len(own) != len(theirs):
         raise SetupError(
-            "the network and its average have different weights. In `setup`, add all layers and hooks before the "
-            "network is copied, as by `super().setup()`."
+            "the network and its average have different weights. In `setup`, add all layers and hooks first, "
+            "and then copy the network or call `super().setup()`."
         )
     if isinstance(share, Tensor):  # `lerp` would take a kernel for each tensor
         torch._foreach_sub_(own, theirs)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from oclbench.networks import Network
 from oclbench.networks.hooks import StandIn
@@ -24,7 +25,8 @@ from oclbench.training.interface.method import Method
 from oclbench.training.interface.part import Context, Part
 from oclbench.training.randomness import host_random_state
 
-_FIXED = (Context, Feed, Options, StandIn, Enum, type, ModuleType, partial, range, slice, torch.device, torch.dtype)
+_CODE = (type, ModuleType, partial, RemovableHandle, StandIn)
+_FIXED = (*_CODE, Context, Feed, Options, Enum, range, slice, torch.device, torch.dtype)
 
 
 def is_fixed(value: Any) -> bool:
