@@ -67,7 +67,13 @@ class Setup:
     def revisions(self) -> dict[str, int]:
         """A correction that reaches only some setups has a key of its own, so that the others keep their ids."""
         corrections = {"jitter": 2} if self.jitters_outside_unit_range else {}
+        corrections |= {"teacher": 2} if self.distils_an_adapted_backbone else {}
         return {"core": CORE_REVISION, "method": self.method_revision} | corrections
+
+    @property
+    def distils_an_adapted_backbone(self) -> bool:
+        """Whether MKD's teacher may have to follow what a plug-in trains in a pretrained model."""
+        return bool(self.backbone and self.plugins) and "mkd" in self.method.split("+")
 
     @property
     def jitters_outside_unit_range(self) -> bool:

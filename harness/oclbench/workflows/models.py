@@ -23,7 +23,7 @@ from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry
 from oclbench.training.state.snapshots import SnapshotError
-from oclbench.training.trained import MODEL_FORMAT, TrainedModel
+from oclbench.training.trained import MODEL_FORMAT, TrainedModel, require_same_features
 from oclbench.workflows.plugins import load_plugins
 from oclbench.workflows.requests import ModelRequest
 
@@ -53,9 +53,12 @@ def load_model(request: ModelRequest) -> TrainedModel:
     try:
         with seeded(spec.seed, "loading", learner.context.device):  # the caller's generators stay as they are
             learner.restore(saved["learner"])
-    except (RuntimeError, KeyError, SnapshotError) as error:
+            model = TrainedModel(learner, dataset)
+            if saved["format"] == 1:
+                require_same_features(model, request.results, record)
+    except (RuntimeError, ValueError, KeyError, SnapshotError) as error:
         raise _unreadable(path, error) from None
-    return TrainedModel(learner, dataset)
+    return model
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
