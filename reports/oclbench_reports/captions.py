@@ -101,7 +101,7 @@ def _origin_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
     found, added = [], set(filter(None, map(table_runs.manifest.kind_of, table_runs.rows)))
     if any(value.quoted for value in shown):
         found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
-    if added:
+    if added and not all(map(table_runs.manifest.kind_of, table_runs.rows)):
         found.append("Baselines with no mark were run here.")
     if tunings := dict.fromkeys(cell.tuning for cell in table_runs.shown_cells.values() if cell.tuning and cell.done):
         found.append(f"Tuned rows were tuned on held-out training data ({'; '.join(tunings)}); the others were not.")

@@ -20,7 +20,7 @@ def with_hidden(tables: Sequence[TableRuns], names: Sequence[str]) -> list[Table
     for name in names:
         if not any(each.rows_named(name) for each in tables):
             raise ArgumentError("hide", str(unknown("row", name, (row for each in tables for row in each.row_names))))
-    found = [replace(each, hidden=frozenset(row for name in names for row in each.rows_named(name))) for each in tables]
+    found = [replace(each, hidden=each.hidden.union(*map(each.rows_named, names))) for each in tables]
     shown = [each for each in found if each.places]
     if tables and not shown:
         raise ArgumentError("hide", "that leaves no row to show.")

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from oclbench.records.controls import TOLERANCE
 from oclbench.records.gains import SIGNIFICANT
 from oclbench.records.statistics import LEVEL
 from oclbench_reports.gather import TableRuns
 from oclbench_reports.long_values import some
-from oclbench_reports.values import CellValues
+from oclbench_reports.values import CAVEAT_MARKS, CellValues
 
 
 def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
@@ -30,7 +31,7 @@ def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
     ]:
         found.append(f"No gain is given for {some(withheld)}.")
     if table_runs.shows_cost:
-        found.append("Cost is the images passed forward in training, as a multiple of the baseline's.")
+        found.append("Cost is the images passed forward and backward in training, as a multiple of the baseline's.")
     return found + _control_notes(table_runs)
 
 
@@ -54,11 +55,18 @@ def _meaning(table_runs: TableRuns) -> str:
 
 
 def _control_notes(table_runs: TableRuns) -> list[str]:
-    controls = [(row, name) for row in table_runs.rows if (name := table_runs.table.rows[row].equal_compute)]
+    rows, shown = table_runs.table.rows, {*table_runs.places, *map(table_runs.baselines.get, table_runs.places)}
+    controls = {at: cell for at, cell in table_runs.cells.items() if at in shown and rows[at.row].equal_compute}
     if not controls:
         return []
-    above = dict(zip(table_runs.rows[1:], map(table_runs.plain_name, table_runs.rows), strict=False))
-    if all(above.get(row) == name and "compute" in table_runs.row_name(row) for row, name in controls):
-        return ["An equal-compute row repeats its method's step, to pass as many images forward as the row above it."]
-    matches = some([f"{table_runs.row_name(row)} matches {name}" for row, name in controls])
-    return [f"A control repeats its method's step, to pass as many images forward as another row: {matches}."]
+    matched = some(list(dict.fromkeys(rows[place.row].equal_compute for place in controls)))
+    found = [f"A control repeats its method's step, to match the images passed forward and backward by {matched}."]
+    if others := [
+        f"{table_runs.scenario_name(place.scenario)}, for {rows[place.row].equal_compute}: "
+        + ("not measured" if cell.compute_ratio is None else f"{cell.compute_ratio:.2f}×")
+        for place, cell in controls.items()
+        if cell.has_other_compute
+    ]:
+        mark = CAVEAT_MARKS["other compute"]
+        found.append(f"The records do not show a match within {TOLERANCE:.0%} in cells marked {mark} ({some(others)}).")
+    return found

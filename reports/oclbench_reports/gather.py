@@ -6,19 +6,20 @@ from functools import cached_property
 from pathlib import Path
 
 from oclbench.records.cells import CellRuns, Cells, with_seed_marks
-from oclbench.records.gains import Pairing, baselines
+from oclbench.records.controls import as_measured, with_compute
+from oclbench.records.gains import Pairing, counterparts
 from oclbench.records.illustrations import Illustration, load_illustrations
 from oclbench.records.manifests import Manifest, load_manifests, with_imported
 from oclbench.records.plugin_archive import archive_problems
 from oclbench.records.record import load_records
-from oclbench.specs.tables import CellAddress, Scenario, Table
+from oclbench.specs.tables import CellAddress, Row, Scenario, Table
 from oclbench.specs.typed import as_typed
 from oclbench.support.spelling import spelt
 from oclbench_reports.long_values import cut_value, short_value, with_short_values
 from oclbench_reports.published import Literature, load_literature
 from oclbench_reports.unlisted import manifests_for
 
-_ROW_MARKS = {"own": "ours", "tuned": "tuned", "imported": "imported"}
+_ROW_MARKS = {"own": " (ours)", "imported": " (imported)"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,25 @@ class TableRuns:
 
     @cached_property
     def manifest(self) -> Manifest:
-        """With a mark in the label of each added row."""
-        return _with_row_marks(self.unmarked)
+        """With a mark in the label of each added row. Keys and claims go by these labels, which no result changes."""
+        rows = [_marked(self.unmarked, number, row) for number, row in enumerate(self.unmarked.table.rows)]
+        return self.unmarked.model_copy(update={"table": self.unmarked.table.model_copy(update={"rows": rows})})
+
+    def shown_row(self, number: int) -> Row:
+        """With its mark, and for a control with the label that its records bear out."""
+        return _marked(self.unmarked, number, as_measured(self.unmarked, self.cells, number))
+
+    @cached_property
+    def asked(self) -> set[int]:
+        """The rows that any command has asked for."""
+        return {place.row for place, cell in self.cells.items() if cell.is_asked}
+
+    @cached_property
+    def replaced(self) -> dict[int, int]:
+        """Each row that was asked for only as tuned, with its tuned twin."""
+        rows = self.unmarked.table.rows
+        twins = (number for number in self.asked if self.unmarked.kind_of(number) == "tuned")
+        return {plain: twin for twin in twins if (plain := rows.index(rows[twin])) not in self.asked}
 
     @property
     def table(self) -> Table:
@@ -93,9 +111,9 @@ class TableRuns:
         return self.row_name(other.row) if (other := self.baselines.get(place)) else self.table.rows[place.row].baseline
 
     def is_tuned_alone(self, place: CellAddress) -> bool:
-        """Whether it has a result that was tuned, and its baseline was not."""
-        other, kind_of = self.baselines.get(place), self.manifest.kind_of
-        return bool(other and self.cell(place).done and kind_of(place.row) == "tuned" != kind_of(other.row))
+        """Whether it has a result, and either it or its baseline was tuned, but not both."""
+        other, is_tuned = self.baselines.get(place), self.manifest.is_tuned
+        return bool(other and self.cell(place).done and is_tuned(place.row) != is_tuned(other.row))
 
     @property
     def shows_cost(self) -> bool:
@@ -116,7 +134,7 @@ class TableRuns:
         return ", ".join(filter(None, self.headings(scenario)))
 
     def row_name(self, row: int) -> str:
-        return with_short_values(self.table.row_name(row))
+        return with_short_values(self.table.name_of(self.shown_row(row)))
 
     def plain_name(self, row: int) -> str:
         """Without the mark of an added row."""
@@ -127,12 +145,13 @@ class TableRuns:
         return list(map(self.row_name, range(len(self.table.rows))))
 
     def rows_named(self, name: str) -> list[int]:
-        """By their label, with or without its mark; or else by their method."""
+        """By their label, with or without its mark; or else by their method. A replaced row brings its twin."""
         plain = list(map(self.plain_name, range(len(self.table.rows))))
         ways = (self.row_names, plain, [row.method for row in self.table.rows])
         for names in sorted(ways, key=lambda names: name not in names):  # `er+mkd` also spells the label `ER + MKD`
             if found := spelt(name, names):
-                return [row for row, each in enumerate(names) if each == found]
+                rows = [row for row, each in enumerate(names) if each == found]
+                return sorted({*rows, *(self.replaced.get(row, row) for row in rows)})
         return []
 
     def place_name(self, place: CellAddress) -> str:
@@ -167,7 +186,7 @@ def read_results(folder: Path) -> Results:
     for record in cells.unplaced(listed.values()):
         if record.imported:
             listed = {name: with_imported(manifest, record) or manifest for name, manifest in listed.items()}
-    tables = {name: _listed(manifest, cells.of_table(manifest)) for name, manifest in listed.items()}
+    tables = {name: _listed(manifest, cells.of_table(manifest), literature) for name, manifest in listed.items()}
     outside = cells.outside(listed.values())
     for manifest in manifests_for(cell.records[0] for cell in outside.values()):
         tables[manifest.name] = _unlisted(manifest, outside)
@@ -175,8 +194,15 @@ def read_results(folder: Path) -> Results:
     return Results(tables, illustrations, literature, problems)
 
 
-def _listed(manifest: Manifest, cells: dict[CellAddress, CellRuns]) -> TableRuns:
-    return TableRuns(manifest, cells, baselines(manifest, cells))
+def _listed(manifest: Manifest, cells: dict[CellAddress, CellRuns], literature: Literature) -> TableRuns:
+    """It hides the rows that would be empty twins: added ones that nobody asked for, and replaced ones."""
+    runs, table = TableRuns(manifest, with_compute(manifest, cells), counterparts(manifest, cells)), manifest.base
+    is_papers = manifest.name in literature.tables  # and no smoke run or variation of it
+    quoted = {
+        at.row for at in table.places if is_papers and any(literature.number_for(table, at, of) for of in table.metrics)
+    }
+    unasked = set(range(len(table.rows), len(manifest.table.rows))) - runs.asked
+    return replace(runs, hidden=frozenset(unasked | (runs.replaced.keys() - quoted)))
 
 
 def _unlisted(manifest: Manifest, by_setup: Mapping[str, CellRuns]) -> TableRuns:
@@ -184,13 +210,8 @@ def _unlisted(manifest: Manifest, by_setup: Mapping[str, CellRuns]) -> TableRuns
     return TableRuns(manifest, with_seed_marks(column))
 
 
-def _with_row_marks(manifest: Manifest) -> Manifest:
-    rows = [
-        row.model_copy(update={"label": [f"{label[0]} ({_ROW_MARKS[kind]})", *label[1:]]})
-        if (kind := manifest.kind_of(number))
-        and (label := row.label or [row.method])
-        and not (kind == "own" and row.equal_compute)  # a control is not the user's proposal
-        else row
-        for number, row in enumerate(manifest.table.rows)
-    ]
-    return manifest.model_copy(update={"table": manifest.table.model_copy(update={"rows": rows})})
+def _marked(manifest: Manifest, number: int, row: Row) -> Row:
+    kind, label = manifest.kind_of(number), row.label or [row.method]
+    if not kind or (kind == "own" and row.equal_compute):  # a control is not the user's proposal
+        return row
+    return row.model_copy(update={"label": [label[0] + _ROW_MARKS.get(kind, manifest.mark_of(number)), *label[1:]]})

@@ -69,7 +69,8 @@ class Sheet:
         counts = Counter({"short of seeds": short})
         counts.update(caveat for value in filled for caveat in value.caveats if caveat in CAVEAT_MARKS)
         remarks = "".join(f", {count} {remark}" for remark, count in counts.items() if count)
-        return f"{len(filled)} of {self.filled[1]} cells{remarks.replace('other seeds', 'on other seeds')}"
+        remarks = remarks.replace("other seeds", "on other seeds").replace("other compute", "with other compute")
+        return f"{len(filled)} of {self.filled[1]} cells{remarks}"
 
 
 def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
@@ -91,7 +92,7 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         return _cost(table_runs, place) if part == _COST else _value(values, comparisons, place, name, part)
 
     def lines_of(row: int, section: str, across: list[Scenario]) -> list[SheetLine]:
-        label = [with_short_values(text) for text in table.rows[row].label or [table.rows[row].method]]
+        label = [with_short_values(text) for text in table_runs.shown_row(row).label or [table.rows[row].method]]
         spots = [(CellAddress(row, scenario), name, part) for scenario in across for name, part in kinds]
         own = SheetLine(section, label, [(place, value(place, name, part)) for place, name, part in spots])
         if not (has_gain_lines and table.rows[row].baseline):

@@ -10,7 +10,7 @@ from oclbench_reports.sheet import Sheet, SheetLine
 def trimmed(sheet: Sheet) -> Sheet:
     """The same object if nothing is left out."""
     cells = sheet.table_runs.shown_cells.items()
-    begun = {place for place, cell in cells if cell.records or cell.missing_seeds or cell.absence}
+    begun = {place for place, cell in cells if cell.is_asked}
     quoted = {place for (place, _), value in sheet.values.by_cell.items() if value.quoted}
     # A published number that stands in for a baseline is of use only beside one of ours.
     scenarios = {place.scenario for place in begun}

@@ -15,7 +15,8 @@ from oclbench_reports.gather import TableRuns
 NOT_RUN, NOT_APPLICABLE, TROUBLE = "–", "n/a", "†"
 PUBLISHED = "p"
 # Seeds that diverged or failed share TROUBLE with those that are missing.
-CAVEAT_MARKS: dict[Caveat, str] = {"stale": "s", "other seeds": "u", "tuned for other code": "t"}
+CAVEAT_MARKS: dict[Caveat, str] = {"stale": "s", "other seeds": "u", "tuned for other code": "t", "other compute": "c"}
+_CAVEATS_OF_GAINS: tuple[Caveat, ...] = ("tuned for other code", "other compute")
 
 Hardware = tuple[str, int]
 
@@ -108,8 +109,8 @@ def _gain(pairing: Pairing, of: Metric, seeds: int, hardware: Hardware | None) -
     timed = replace(of, of=lambda record: of.of(record) if timed_alone([record], hardware) else None)
     if (gain := pairing.gain(timed if of.is_timing else of)) is None:
         return CellValue()
-    is_mistuned = pairing.cell.tuned_for_other_code or pairing.baseline.tuned_for_other_code
-    caveats: list[Caveat] = ["tuned for other code"] if is_mistuned else []
+    either = {*pairing.cell.caveats, *pairing.baseline.caveats}
+    caveats = [caveat for caveat in _CAVEATS_OF_GAINS if caveat in either]
     return CellValue(
         gain=gain, decimals=of.decimals, count=gain.seeds, shows_count=gain.seeds != seeds, caveats=caveats
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from statistics import fmean
@@ -85,7 +85,7 @@ class Verification:
         cells = [
             {
                 "table": table_runs.name,
-                "row": table_runs.table.row_name(place.row),
+                "row": table_runs.table.name_of(table_runs.shown_row(place.row)),
                 "method": comparison.published.method,
                 **place.scenario._asdict(),
                 "metric": comparison.published.metric,
@@ -147,8 +147,16 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     repeated = [group for group in literature.disagreements() if any(number.table in sources for number in group)]
     # Every claim is tested, so that a verdict does not depend on which tables were asked for.
     tested = judge_claims([each for own in variants.values() for each in own], literature.papers)
-    claims = [test for test in tested if test.table in {each.name for each in tables}]
+    by_name = {each.name: each for each in tables}
+    claims = [_with_controls(test, by_name[test.table]) for test in tested if test.table in by_name]
     return Verification(margin, cells, claims, repeated, literature.unmatched, tables)
+
+
+def _with_controls(test: ClaimTest, table_runs: TableRuns) -> ClaimTest:
+    """With a remark on each of its rows that is a control, and does not have the compute that it should."""
+    controls = [place.row for place in test.places if table_runs.cell(place).has_other_compute]
+    remarks = [f"the control is {table_runs.row_name(row)}" for row in controls]
+    return replace(test, remark="; ".join(filter(None, (test.remark, *remarks))))
 
 
 def _with_variations(name: str, results: Results) -> list[TableRuns]:

@@ -116,9 +116,11 @@ def test_the_control_passes_as_many_images_as_the_proposal():
     plan = plan_of('with = "mkd"\nequal_compute = true\nset = { width = 4 }\nrows = [{ method = "der++" }]')
     assert layout(plan)[2] == ("DER++ (equal compute)", "der+++repeat", "DER++")
     times = dict(plan.entries[2].setup.options)["repeat.times"]
-    assert times == round((74 + 3 * 42) / 74, 2)
     proposal, control = run_of("der+++mkd", width=4), run_of("der+++repeat", width=4, **{"repeat.times": times})
-    assert control.train().cost.images_forward == pytest.approx(proposal.train().cost.images_forward, rel=0.02)
+    ours, theirs = (
+        cost.images_forward + cost.images_backward for cost in (control.train().cost, proposal.train().cost)
+    )
+    assert ours == pytest.approx(theirs, rel=0.02)
 
 
 def test_a_table_that_names_one_of_a_plug_ins_methods_gets_no_others():

@@ -9,6 +9,7 @@ import pytest
 
 from oclbench.planning.request import Request, choose_cells
 from oclbench.records.record import Record
+from oclbench.specs.plugins import read_plugin
 from oclbench.specs.tables import Row, Scenario
 from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.support.errors import InputError
@@ -34,8 +35,39 @@ CELLS = [
 ]
 
 
-def search_of(method, ranges=None, **overrides):
-    request = Request(protocol="demo", methods=[method], datasets=["digits"], buffers=[50], overrides=overrides)
+PLUGIN = """
+import torch
+from oclbench import Method, Need, Options, option
+from oclbench_methods.sgd import SGD
+
+class OwnRate(SGD):
+    name = "own-rate"
+    def setup(self):
+        self.optimiser = torch.optim.SGD(self.network.parameters(), lr=0.01)
+    def step(self, batch):
+        return super().step(batch) + torch.rand(())
+
+class Late(SGD):
+    name = "late"
+    steps = 0
+    def step(self, batch):
+        self.steps += 1
+        return super().step(batch) if self.steps > 100 else self.cross_entropy(batch)
+
+class SwitchOptions(Options):
+    learns: bool = option(False, "", tune=[False, True])
+
+class Switch(SGD):
+    name = "switch"
+    options: SwitchOptions
+    def step(self, batch):
+        return super().step(batch) if self.options.learns else self.cross_entropy(batch)
+"""
+
+
+def search_of(method, ranges=None, registry=BUILT_IN, **overrides):
+    cell = {"protocol": "demo", "datasets": ["digits"], "buffers": [50]}
+    request = Request(**cell, methods=[method], overrides=overrides, registry=registry)
     return Search(*choose_cells(request, STORE)[1][0], 0.1, 1, ranges or {})
 
 
@@ -87,7 +119,8 @@ def test_tuning_needs_no_test_set_resumes_and_feeds_a_marked_row(bench):
     assert "used in tuning" in printed
     assert bench(*run, "--seeds", 1)[0] == bench("report", "--tables-only")[0] == 0
     (table,) = Path("bench-report").glob("table-*.md")
-    assert all(text in table.read_text() for text in ("| ER |", "| DER (tuned) |", "5 trials on own, M=20"))
+    assert all(text in table.read_text() for text in ("| ER (tuned) |", "| DER (tuned) |", "5 trials on own, M=20"))
+    assert "| ER |" not in table.read_text()
     assert {sum(record["class_total"]) for record in saved_records() if record["seed"] == 0} == {80}
 
 
@@ -124,7 +157,9 @@ def test_a_winner_at_an_edge_is_warned_of():
 
 @pytest.mark.parametrize("method", BUILT_IN.methods)
 def test_declared_ranges_are_allowed_values(method):
-    for key, span in search_of(method).space.items():
+    search = search_of(method)
+    assert ("lr" not in search.space) == (method in ("la-maml", "ncm", "randumb", "slda"))
+    for key, span in search.space.items():
         for value in span.extremes:
             setup = spec_of(method, **{key: value}).setup
             assert (setup.settings.model_dump() | setup.options.model_dump())[key] == value
@@ -151,6 +186,54 @@ def test_ranges_can_be_given_and_fixed_settings_are_left_alone():
     for ranges, message in (({"lr": [1, 0.1]}, "two rising numbers"), ({"lr": [-1, 1]}, "greater than 0")):
         with pytest.raises(InputError, match=message):
             search_of("er", ranges)
+
+
+def test_a_setting_at_the_protocols_value_is_fixed_too():
+    assert list(search_of("der++", lr=0.03).space) == ["alpha", "beta"]
+
+
+def test_a_plug_ins_rate_is_searched_only_if_it_can_matter():
+    Path("mine.py").write_text(PLUGIN)
+    registry = BUILT_IN.with_plugin(read_plugin(Path("mine.py")))
+    spaces = [list(search_of(name, registry=registry).space) for name in ("own-rate", "late", "switch")]
+    assert spaces == [[], ["lr"], ["lr", "learns"]]
+    assert list(search_of("own-rate", {"own-rate.lr": [0.1, 1]}, registry).space) == ["lr"]
+
+
+def test_a_method_with_nothing_to_search_is_left_out(bench):
+    line = "tune --protocol demo --dataset micro --buffer 20 --dry-run --method ncm"
+    for others, expected in (([], 2), (["er"], 0)):
+        status, printed = bench(*line.split(), *others)
+        assert (status, "Nothing to search for NCM micro M=20: it ignores lr" in printed) == (expected, True)
+    assert "Tuning 1 cell" in printed
+
+
+@pytest.mark.parametrize(
+    ("ranges", "fixed", "distinct"),
+    [
+        ({"passes": ["joint", "separate"]}, {"lr": 0.05}, 2),
+        ({"replay_batch": [1, 14]}, {"lr": 0.05}, 14),
+        ({"replay_batch": [1, 30]}, {"lr": 0.05}, 24),
+        ({"lr": [0.1, 0.102]}, {}, 3),  # values have three digits
+    ],
+)
+def test_no_trial_is_repeated_and_the_budget_counts_those_run(ranges, fixed, distinct):
+    search = explore(search_of("er", ranges, **fixed), lambda lr: 50)
+    assert len({repr(values) for _, values in search.scores}) == len(search.scores) == distinct
+    assert search.winner().trials == distinct
+
+
+def test_no_wider_range_is_advised_beyond_an_options_bound():
+    def warnings(low):
+        search = search_of("gem", {"margin": [low, 1]}, lr=0.03)
+        for _ in range(6):
+            runs = [run for entry in search.ask(4) for run in entry.runs]
+            scores = {run: [[100 - 100 * run.setup.options.margin]] for run in runs}
+            search.tell({run.id: Record.of(run, "done", class_order=[[0]], accuracy=scores[run]) for run in runs})
+        assert search.winner().set["margin"] < 0.1
+        return search.warnings()
+
+    assert (len(warnings(0)), len(warnings(0.001))) == (0, 1)
 
 
 def test_an_entry_that_another_search_saves_meanwhile_is_kept(bench, monkeypatch):

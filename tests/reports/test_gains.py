@@ -113,7 +113,7 @@ def test_a_tuned_row_is_set_against_the_tuned_baseline_if_there_is_one(tuned, ba
 def test_the_caption_explains_controls_and_masking():
     finish_all(table_file(ER, f"{WITH}\nequal_compute = true\nset = {{ mask_unseen = true }}"))
     caption = report().caption
-    assert "as many images forward as the row above it" in caption
+    assert "to match the images passed forward and backward by ER + EMA." in caption
     assert "were masked in evaluation." in caption
     assert " & Cost " in tex("t")
 

@@ -116,7 +116,7 @@ def tune(
         if dry_run:
             rows += [cell | {"setting": key, "range": str(span)} for key, span in search.space.items()]
             continue
-        best = max(range(trials), key=lambda number: search.scores[number][0])
+        best = max(range(len(search.scores)), key=lambda number: search.scores[number][0])
         for number, (score, values) in enumerate(search.scores):
             rows.append(cell | {"trial": number + 1, "validation_acc": score, "best": number == best} | values)
         for warning in search.warnings():

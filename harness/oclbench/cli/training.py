@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _SEEDS = "5 is seeds 0-4; 3,7 is those two; 5-9 is a range. Default: the table's."
 _STOP = "End within this time, as in 20s, 9m or 2h, with every run checkpointed. The same command goes on."
-_EQUAL = "With --with: add each method with more steps, as many images forward as it has with the add-on."
+_EQUAL = "With --with: add each method with more steps, to match the compute that it has with the add-on."
 _DEBUG = "Do one run in this process, with plain tracebacks and breakpoint(). It leaves no record."
 _KEEP = "Keep each run's final model, for oclbench.load_model. Finished runs without one are done again."
 _SEARCH = "The search"

@@ -10,7 +10,8 @@ from oclbench.planning.request import Request, choose_cells, plain_grid
 from oclbench.planning.resolved_table import ResolvedTable
 from oclbench.planning.table_names import with_exact_names
 from oclbench.planning.trained_tasks import require_trained_tasks
-from oclbench.planning.unmatched import unmatched
+from oclbench.planning.tuned_rows import with_exact_entries
+from oclbench.planning.unmatched import Chosen, unmatched, unused_entries
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
@@ -47,6 +48,9 @@ class Plan:
 
 def make_plan(request: Request, store: Store) -> Plan:
     grids, chosen = choose_cells(request, store)
+    if grids[0].overrides and not _is_variation(chosen):
+        plain = {grid.id: dataclasses.replace(grid, overrides={}) for grid in grids}
+        grids, chosen = list(plain.values()), [(plain[grid.id], place) for grid, place in chosen]
     overrides = grids[0].overrides
     setups: dict[str, tuple[str, Setup, dict[str, str]]] = {}
     seeds: dict[str, set[int]] = defaultdict(set)
@@ -60,7 +64,7 @@ def make_plan(request: Request, store: Store) -> Plan:
             drawn.add((setup.id, min(request.seeds or [0])))
         if (total := total + len(more)) > _MOST_RUNS:
             raise InputError(f"That is too many runs: a plan has at most {_MOST_RUNS:,}. Ask for fewer seeds or cells.")
-        if (tuning := grid.tuning_for(place)) and (shared := seeds[setup.id].intersection(tuning.seeds)):
+        if shared := seeds[setup.id] & {seed for entry in grid.tunings.get(place, ()) for seed in entry.seeds}:
             raise InputError(f"Seed {min(shared)} was used in tuning, so it cannot be reported. Choose other --seeds.")
     entries = [
         PlannedCell(
@@ -92,12 +96,13 @@ def make_plan(request: Request, store: Store) -> Plan:
     kinds = {(setup.method, setup.data.name, setup.buffer) for _, setup, _ in setups.values()}
     others = [grid for grid in others if any(_kind(grid, place) in kinds for place in grid.places)]
     manifests = [grid.manifest(_resolvable(grid), seeds, request.stored) for grid in (*grids, *others)]
+    unused = unused_entries(with_exact_entries(request.tuned, store, request.registry), chosen) if request.tuned else []
     return Plan(
         entries,
         [manifest for manifest in manifests if any(cell.runs for cell in manifest.cells)],
         manifests[: len(grids)],
         any(grid.table.is_timed for grid in grids),
-        [*unmatched(chosen), *_displaced(manifests[: len(grids)], request.stored)],
+        [*unmatched(chosen), *unused, *_displaced(manifests[: len(grids)], request.stored)],
     )
 
 
@@ -110,6 +115,16 @@ def empty_manifest(table: str, store: Store, registry: Registry, stored: Sequenc
     """A table's manifest with no run asked for."""
     (grid,), _ = choose_cells(Request(tables=[table], registry=registry, stored=stored), store)
     return grid.manifest(_resolvable(grid), {})
+
+
+def _is_variation(chosen: Chosen) -> bool:
+    """Whether the overrides change any cell. If not, the table stays the plain one."""
+    try:
+        return any(
+            dataclasses.replace(grid, overrides={}).setup(place).id != grid.setup(place).id for grid, place in chosen
+        )
+    except InputError:  # a cell cannot run without them, or the error is met again with them
+        return True
 
 
 def _displaced(manifests: Sequence[Manifest], stored: Sequence[Manifest]) -> list[str]:

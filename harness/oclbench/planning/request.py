@@ -12,7 +12,8 @@ from oclbench.planning.keys import canonical, for_method, owners_of
 from oclbench.planning.resolved_table import ResolvedTable, on_embedded_data
 from oclbench.planning.table_files import open_tables
 from oclbench.planning.table_names import with_exact_names
-from oclbench.planning.tuned_names import with_exact_entries
+from oclbench.planning.tuned_rows import require_conditions, with_exact_entries, with_tuned_rows
+from oclbench.planning.unmatched import unused_entries
 from oclbench.records.manifests import Manifest
 from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.tables import CellAddress, Columns, Row, Table
@@ -67,8 +68,10 @@ def choose_cells(request: Request, store: Store) -> tuple[list[ResolvedTable], l
         tuned=request.tuned and with_exact_entries(request.tuned, store, request.registry),
     )
     grids, chosen = _choose(request, store)
-    overrides = _effective_overrides(request, chosen)
+    overrides = _exact_overrides(request, chosen)
     varied = {grid.id: dataclasses.replace(grid, overrides=overrides) for grid in grids}
+    for grid, place in chosen:
+        require_conditions(varied[grid.id], place)
     return list(varied.values()), [(varied[grid.id], place) for grid, place in chosen]
 
 
@@ -114,7 +117,7 @@ def _choose(request: Request, store: Store) -> tuple[list[ResolvedTable], list[t
         for name, (table, folder, file) in tables.items()
     ]
     if request.tuned:
-        grids = [grid.with_tuned_rows(request.tuned) for grid in grids]
+        grids = [with_tuned_rows(grid, request.tuned) for grid in grids]
     rows = [name for grid in grids for row in grid.table.rows for name in _owners(row, request)]
     run = [scenario for grid in grids for scenario in grid.table.scenarios]
     printed = [scenario for table, *_ in tables.values() for scenario in table.scenarios]
@@ -129,7 +132,7 @@ def _choose(request: Request, store: Store) -> tuple[list[ResolvedTable], list[t
         (grid, place)
         for grid in grids
         for place in grid.places
-        if (grid.is_tuned(place.row) or not grid.tuning_for(place))
+        if place not in grid.twins
         and any(_passes(name, request.methods) for name in _owners(grid.table.rows[place.row], request))
         and _passes(place.scenario.dataset, datasets)
         and _passes(place.scenario.buffer, buffers)
@@ -137,9 +140,9 @@ def _choose(request: Request, store: Store) -> tuple[list[ResolvedTable], list[t
     if not chosen:
         columns = ", ".join(dict.fromkeys(f"{dataset} {buffer}" for dataset, buffer, _ in run))
         raise InputError(f"No cell matches all of these filters together. The columns are: {columns}.")
-    if request.tuned and not any(grid.is_tuned(place.row) for grid, place in chosen):
-        held = ", ".join(dict.fromkeys(f"{each.method} under {each.protocol}" for each in request.tuned.tuned))
-        raise InputError(f"The settings file fits none of these runs. It has: {held or 'nothing'}.")
+    if request.tuned and not any(place in grid.tunings for grid, place in chosen):
+        first = [*unused_entries(request.tuned, chosen), "It has no entry."][0]
+        raise InputError(f"The settings file fits none of these runs. {first}")
     return grids, chosen
 
 
@@ -170,19 +173,12 @@ def _require_among(flag: str, wanted: list[Any], offered: list[Any]) -> None:
             )
 
 
-def _effective_overrides(request: Request, chosen: list[tuple[ResolvedTable, CellAddress]]) -> dict[str, Any]:
-    """The overrides under their exact names; none if they change nothing, so the table stays the plain one."""
+def _exact_overrides(request: Request, chosen: list[tuple[ResolvedTable, CellAddress]]) -> dict[str, Any]:
+    """The overrides under their exact names. One that reaches no cell is refused."""
     methods = [grid.method(place) for grid, place in chosen]
     overrides = canonical(request.overrides, methods, request.registry)
     for key, value in overrides.items():
         cells = zip(methods, chosen, strict=True)
         if not any(for_method({key: value}, method).keys() - grid.fixed(place) for method, (grid, place) in cells):
             raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use --protocol.")
-    for grid, place in chosen:
-        try:
-            plain = grid.setup(place)
-        except InputError:  # it cannot run without them, or the error is met again with them
-            return overrides
-        if dataclasses.replace(grid, overrides=overrides).setup(place).id != plain.id:
-            return overrides
-    return {}
+    return overrides

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,20 @@ from oclbench.planning.keys import for_method
 from oclbench.planning.rows import beside, linked
 from oclbench.planning.settings import resolve
 from oclbench.planning.spellings import usual_values
-from oclbench.planning.tuned_names import row_identity
 from oclbench.records.commands import command_for
 from oclbench.records.manifests import Cell, Kind, Manifest
 from oclbench.records.metrics import anytime_metrics
 from oclbench.specs.protocols import is_built_in, protocol_name
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import owner_and_name
-from oclbench.specs.tables import CellAddress, Row, Table
-from oclbench.specs.tuned import Tuned, TunedSettings, code_of
+from oclbench.specs.settings import Settings, owner_and_name
+from oclbench.specs.tables import SMOKE_BUFFERS, CellAddress, Row, Table
+from oclbench.specs.tuned import Tuned, code_of
+from oclbench.specs.typed import as_assignments
 from oclbench.support.errors import InputError
+from oclbench.support.wording import counted
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry, method_of
 
-_SMOKE_BUFFERS = {"digits": 100, "micro": 20}
 _SMOKE_BATCH = 10  # with 32, a task of `micro` would end before POCL's released code takes its first step
 
 
@@ -40,7 +40,8 @@ class ResolvedTable:
     smoke: bool
     overrides: Mapping[str, Any]
     added: tuple[Kind, ...] = ()  # what the table's last rows are
-    tuned: TunedSettings | None = None
+    twins: Mapping[CellAddress, CellAddress] = field(default_factory=dict)  # the tuned cell that runs in a cell's place
+    tunings: Mapping[CellAddress, Sequence[Tuned]] = field(default_factory=dict)  # of each twin; later entries win
     folder: Path = Path()  # where a protocol file's path counts from
     file: str = ""  # the table's own, unless it is built in
 
@@ -51,7 +52,7 @@ class ResolvedTable:
             self.table.row_for(name, self.registry.find_method(name).title) for name in methods if name not in present
         ]
         longer = self.table.with_rows(rows)
-        return self._with([linked(longer, row, self.registry) for row in rows], "own")
+        return self.with_rows([linked(longer, row, self.registry) for row in rows], "own")
 
     def with_add_ons(self, stacks: Sequence[str], hosts: Sequence[str], *, equal_compute: bool) -> "ResolvedTable":
         """With the pairs that it lacks, for the rows of `hosts`, or for all."""
@@ -59,32 +60,54 @@ class ResolvedTable:
         chosen = [row for row in table.rows if not hosts or row.method in hosts]
         rows = [each for row in chosen for each in beside(table, row, stacks, self.registry)]
         present = [(row.method, row.set, row.equal_compute) for row in table.rows]
-        return self._with([row for row in rows if (row.method, row.set, row.equal_compute) not in present], "own")
+        return self.with_rows([row for row in rows if (row.method, row.set, row.equal_compute) not in present], "own")
 
-    def with_tuned_rows(self, tuned: TunedSettings) -> "ResolvedTable":
-        """With a second row for each that has been tuned, so that the first still stands for the paper's."""
-        grid, rows = dataclasses.replace(self, tuned=tuned), self.table.rows
-        numbers = dict.fromkeys(place.row for place in self.table.places if grid.tuning_for(place))
-        return grid._with([rows[number] for number in numbers], "tuned")
-
-    def _with(self, rows: list[Row], kind: Kind) -> "ResolvedTable":
+    def with_rows(self, rows: list[Row], kind: Kind) -> "ResolvedTable":
         return dataclasses.replace(self, table=self.table.with_rows(rows), added=(*self.added, *[kind] * len(rows)))
 
-    def is_tuned(self, row: int) -> bool:
-        return row >= len(self.table.rows) - self.added.count("tuned")
-
-    def tuning_for(self, place: CellAddress) -> Tuned | None:
-        if not self.tuned:
-            return None
-        row = Row(method=self.table.rows[place.row].method, set=self.row_settings(place))
-        return self.tuned.nearest(row, self.protocol_label(place), place.scenario)
-
     def row_settings(self, place: CellAddress) -> dict[str, Any]:
-        return row_identity(self.table.rows[place.row].set, self.method(place), self.registry)
+        """What its row sets, however that was spelt."""
+        method = self.method(place)
+        return usual_values(for_method(self.table.rows[place.row].set, method), [method], self.registry)
+
+    def given(self, place: CellAddress) -> dict[str, Any]:
+        """What the table, its column and the command set for the cell, where no other layer lies over them."""
+        method, values, row = self.method(place), self._values(place, is_matched=False), self.row_settings(place)
+        given = for_method(self.table.set, method) | for_method(self.overrides, method) | self.fixed(place)
+        kept = {key: value for key, value in given.items() if values[key] == value and key not in row}
+        return usual_values(kept, [method], self.registry)
+
+    def departs_in(self, place: CellAddress, key: str) -> bool:
+        """Whether the cell would be another run with the protocol's value for that setting."""
+        values = self._values(place)
+        try:
+            usual = self._resolve(place, {name: value for name, value in values.items() if name != key})
+        except InputError:
+            return True
+        return usual.id != self._resolve(place, values).id
+
+    def further_conditions(self, place: CellAddress, entry: Tuned) -> dict[str, Any]:
+        """The entry's conditions that the cell would not have without it."""
+        method, (dataset, buffer, _) = self.method(place), place.scenario
+        own = dataclasses.replace(self, tunings={})._layers(place, is_matched=False)
+        usual = flattened(inherited(self.protocol(place), method, dataset, buffer, flattened(own)) + own)
+        usual = usual_values(Settings().model_dump() | usual, [method], self.registry)
+        stated = entry.conditions_in(place.scenario).items()
+        return {key: value for key, value in stated if usual.get(key) != value and key not in self.fixed(place)}
 
     def is_tuned_for_other_code(self, place: CellAddress) -> bool:
-        tuning = self.tuning_for(place) if self.is_tuned(place.row) else None
-        return bool(tuning and tuning.code and tuning.code != code_of(self.setup(place)))
+        for entry in (entry for entry in self.tunings.get(place, ()) if entry.code):
+            host, setup = self.registry.find_method(entry.method), self.setup(place)
+            plugins = self.registry.plugins_defining(host, setup.settings.network, setup.settings.buffer_policy)
+            if entry.code != code_of(dataclasses.replace(setup, method_revision=host.revision, plugins=plugins)):
+                return True
+        return False
+
+    def matched_by(self, place: CellAddress) -> CellAddress | None:
+        """The cell whose compute a control matches. That of a tuned control is tuned, if it can be."""
+        name = self.table.rows[place.row].equal_compute
+        target = self.table.place_named(name, place.scenario) if name else None
+        return self.twins.get(target, target) if target and place in self.tunings else target
 
     def usual(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         methods = [self.registry.find_method(row.method) for row in self.table.rows] if overrides else []
@@ -92,12 +115,16 @@ class ResolvedTable:
 
     @property
     def places(self) -> list[CellAddress]:
-        return [place for place in self.table.places if not self.is_tuned(place.row) or self.tuning_for(place)]
+        untuned = len(self.table.rows) - self.added.count("tuned")
+        return [place for place in self.table.places if place.row < untuned or place in self.tunings]
 
     def label(self, place: CellAddress) -> str:
-        name, title = self.table.row_name(place.row), self.method(place).title
+        row, title = self.table.rows[place.row], self.method(place).title
+        if row.equal_compute:  # only its records can show that it is equal
+            row = row.model_copy(update={"label": self.table.control_label(place.row)})
+        name = self.table.name_of(row)
         name = name if self.table.row_headers == ["Method"] or name == title else f"{title} ({name})"
-        name += " (tuned)" if self.is_tuned(place.row) else ""
+        name += " (tuned)" if self.tunings.get(place) else ""
         return f"{name}; {place.scenario.label}" if place.scenario.label else name
 
     def method(self, place: CellAddress) -> type[Method]:
@@ -112,8 +139,10 @@ class ResolvedTable:
         return Path(self.protocol(place)).name
 
     def setup(self, place: CellAddress, **trial: Any) -> Setup:
-        method, (dataset, buffer, _) = self.method(place), place.scenario
-        data, values = self.store.info(dataset), self._values(place) | trial
+        return self._resolve(place, self._values(place) | trial)
+
+    def _resolve(self, place: CellAddress, values: Mapping[str, Any]) -> Setup:
+        method, data, buffer = self.method(place), self.store.info(place.scenario.dataset), place.scenario.buffer
         return resolve(self.protocol(place), method, data, buffer, values, self.registry, self.store.root)
 
     def fixed(self, place: CellAddress) -> dict[str, Any]:
@@ -128,17 +157,17 @@ class ResolvedTable:
         layers = inherited(self.protocol(place), method, dataset, buffer, flattened(own)) + own
         return {key: layer.source for layer in layers for key in layer.values}
 
-    def _values(self, place: CellAddress) -> dict[str, Any]:
-        return flattened(self._layers(place))
+    def _values(self, place: CellAddress, *, is_matched: bool = True) -> dict[str, Any]:
+        return flattened(self._layers(place, is_matched=is_matched))
 
     def _layers(self, place: CellAddress, *, is_matched: bool = True) -> list[Layer]:
         """What lies over the protocol."""
         method, (dataset, buffer, _), row = self.method(place), place.scenario, self.table.rows[place.row]
-        chosen = for_method(self.overrides, method)
-        tuning = self.tuning_for(place) if self.is_tuned(place.row) else None
+        chosen, entries = for_method(self.overrides, method), self.tunings.get(place, ())
         layers = [
+            *(Layer("the settings file's conditions", each.conditions_in(place.scenario)) for each in entries),
             Layer("the table", for_method(self.table.set, method)),
-            Layer("the settings file", tuning.set if tuning else {}),
+            *(Layer("the settings file", each.set) for each in entries),
             Layer("--set", chosen),
             Layer("the table's column or row", self.fixed(place)),
         ]
@@ -146,20 +175,30 @@ class ResolvedTable:
             usual = flattened(inherited(self.protocol(place), method, dataset, buffer, {}) + layers)
             batch_size = 1 if usual.get("batch_size") == 1 else _SMOKE_BATCH
             small = {"network": "tiny", "width": 0, "tasks": PUBLIC_DATASETS[dataset].tasks, "batch_size": batch_size}
-            layers.append(Layer("--smoke", {key: value for key, value in small.items() if key not in chosen}))
+            kept = {*chosen, *(key for each in entries if each.smoke for key in each.values)}
+            layers.append(Layer("--smoke", {key: value for key, value in small.items() if key not in kept}))
         if row.equal_compute and is_matched:
             layers.append(Layer(f"the compute of {row.equal_compute}", {TIMES: self._steps_to_match(place)}))
         return layers
 
     def _steps_to_match(self, place: CellAddress) -> float:
-        name = self.table.rows[place.row].equal_compute
-        target = self.table.place_named(name, place.scenario)
+        name, target = self.table.rows[place.row].equal_compute, self.matched_by(place)
         if target is None or self.table.rows[target.row].equal_compute:
             raise InputError(f"'{name}' has no cost to match: it is not run in that column, or is a control itself.")
-        (dataset, buffer, _), store = place.scenario, self.store
-        data, values = store.info(dataset), flattened(self._layers(place, is_matched=False)) | {TIMES: 1}
-        once = resolve(self.protocol(place), self.method(place), data, buffer, values, self.registry, store.root)
+        once = self._resolve(place, self._values(place, is_matched=False) | {TIMES: 1})
         return steps_to_match(once, self.setup(target))
+
+    def _tuning(self, place: CellAddress) -> str:
+        """For the caption: the budget, whose search it was, and the conditions that the table does not have."""
+        if not (entries := self.tunings.get(place)):
+            return ""
+        entry, method = entries[-1], self.method(place)
+        further = " ".join(as_assignments(self.further_conditions(place, entries[0])))
+        parts = [f"{counted(entry.trials, 'trial')} on {entry.dataset}", f"M={entry.buffer}", entry.column]
+        note = ", ".join(filter(None, [*parts, further and f"tuned and run with {further}"]))
+        if (entry.method, entry.row) == (method.name, self.row_settings(place)):
+            return note
+        return f"variants of {self.registry.find_method(entry.method).title} take its values, from {note}"
 
     def _command(self, place: CellAddress, setup: Setup) -> str:
         """A protocol file may not travel with the results, so all that it sets is spelt out."""
@@ -188,7 +227,7 @@ class ResolvedTable:
                 runs={seed: RunSpec(setup, seed).id for seed in sorted(seeds.get(setup.id, ()))},
                 tasks=setup.settings.tasks,
                 reading=_reading(setup),
-                tuning=tuning.note if self.is_tuned(place.row) and (tuning := self.tuning_for(place)) else "",
+                tuning=self._tuning(place),
                 tuned_for_other_code=self.is_tuned_for_other_code(place),
                 command=self._command(place, setup),
             )
@@ -212,12 +251,12 @@ class ResolvedTable:
 
 def on_embedded_data(table: Table) -> Table:
     """The table's rows, and each kind of its columns, on the embedded datasets; unless it is on them already."""
-    if all(group.dataset in _SMOKE_BUFFERS for group in table.columns):
+    if all(group.dataset in SMOKE_BUFFERS for group in table.columns):
         return table
     kinds = {group.label: group for group in reversed(table.columns)}
     columns = [
         kinds[label].model_copy(update={"dataset": dataset, "buffers": [buffer]})
-        for dataset, buffer in _SMOKE_BUFFERS.items()
+        for dataset, buffer in SMOKE_BUFFERS.items()
         for label in dict.fromkeys(group.label for group in table.columns)
     ]
     return table.model_copy(update={"columns": columns})

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from oclbench.planning.equal_compute import CONTROL
 from oclbench.planning.keys import for_method
 from oclbench.planning.spellings import usual_values
 from oclbench.specs.settings import owner_and_name
-from oclbench.specs.tables import Row, Table
+from oclbench.specs.tables import CONTROL, Row, Table
 from oclbench.specs.typed import as_typed
 from oclbench.support.errors import InputError
 from oclbench.support.spelling import spelt, unknown

@@ -9,11 +9,10 @@ from typing import Any
 
 from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
-from oclbench.planning.equal_compute import CONTROL
 from oclbench.planning.keys import canonical
 from oclbench.planning.rows import beside, linked, swept
 from oclbench.specs.protocols import protocol_name
-from oclbench.specs.tables import Row, Table
+from oclbench.specs.tables import CONTROL, Row, Table
 from oclbench.support.errors import InputError
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry

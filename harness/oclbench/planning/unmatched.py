@@ -5,13 +5,14 @@ These are warnings: a file may serve other commands too, with other plug-ins and
 
 from collections.abc import Iterator, Sequence
 
-from oclbench.planning.keys import keys_of
+from oclbench.planning.keys import keys_of, owners_of
 from oclbench.planning.resolved_table import ResolvedTable
+from oclbench.planning.tuned_rows import starts_from
 from oclbench.specs.backbones import is_pretrained
 from oclbench.specs.protocols import is_built_in, load_protocol
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress
-from oclbench.specs.tuned import Tuned
+from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.specs.typed import as_assignments
 from oclbench.support.spelling import did_you_mean, spelt
 from oclbench.training.interface.add_on import AddOn
@@ -31,7 +32,7 @@ def unmatched(chosen: Chosen) -> list[str]:
             if not is_built_in(name)
             for text in _in_protocol(name, grid)
         ),
-        *_in_settings(chosen),
+        *_tuned_for_other_code(chosen),
         *_unused_add_ons(chosen),
     ]
 
@@ -92,28 +93,33 @@ def _in_protocol(name: str, grid: ResolvedTable) -> Iterator[str]:
                 yield f"blocks[{number}].set has '{key}', which none of its methods has.{did_you_mean(setting, keys)}"
 
 
-def _in_settings(chosen: Chosen) -> Iterator[str]:
-    if not (settings := chosen[0][0].tuned):
-        return
-    tuned = [(grid, place) for grid, place in chosen if grid.is_tuned(place.row)]
-    used = {id(grid.tuning_for(place)) for grid, place in tuned}
-    for number, entry in enumerate(settings.tuned, 1):
-        if id(entry) not in used:
-            yield f"The settings file's entry {number} ({entry.title}) fits no run: {_why_unused(entry, chosen)}"
-    for method in dict.fromkeys(
-        grid.method(place).title for grid, place in tuned if grid.is_tuned_for_other_code(place)
-    ):
-        yield f"{method} was tuned for other code, and has changed since. Its row is marked so until it is tuned again."
+def _tuned_for_other_code(chosen: Chosen) -> Iterator[str]:
+    for title in dict.fromkeys(grid.method(at).title for grid, at in chosen if grid.is_tuned_for_other_code(at)):
+        yield f"{title} was tuned for other code, and has changed since. Its row is marked so until it is tuned again."
+
+
+def unused_entries(settings: TunedSettings, chosen: Chosen) -> list[str]:
+    """Says why, for each entry of a settings file that no chosen cell takes. The entries must have exact names."""
+    used = [entry for grid, place in chosen for entry in grid.tunings.get(place, ())]
+    return [
+        f"The settings file's entry {number} ({entry.title}) fits no run: {_why_unused(entry, chosen)}"
+        for number, entry in enumerate(settings.tuned, 1)
+        if entry not in used or entry in settings.tuned[: number - 1]
+    ]
 
 
 def _why_unused(entry: Tuned, chosen: Chosen) -> str:
     known = chosen[0][0].registry.methods
     if not chosen[0][0].registry.known_method(entry.method):
         return f"no method has that name here.{did_you_mean(entry.method, known)}"
-    if not (cells := [(grid, place) for grid, place in chosen if grid.method(place).name == entry.method]):
+    if not (cells := [(grid, place) for grid, place in chosen if entry.method in owners_of(grid.method(place))]):
         return "that method is not among them."
     if not (cells := [(grid, place) for grid, place in cells if entry.is_under(grid.protocol_label(place))]):
         return "they follow another protocol."
-    if not any(grid.row_settings(place) == entry.row for grid, place in cells):
+    if all(entry.is_smoke_for(place.scenario) and not grid.smoke for grid, place in cells):
+        return "it comes from a smoke run. Tune again without --smoke."
+    if not any(starts_from(grid, place, entry.method, entry.row) for grid, place in cells):
         return f"no row of that method sets {' '.join(as_assignments(entry.row)) or 'nothing'}."
+    if not any(grid.tunings.get(place) for grid, place in cells):
+        return "their rows set its values themselves, or have another optimiser."
     return "another entry is nearer to each of them, or as near and earlier."

@@ -17,7 +17,7 @@ from oclbench.records.record import Record
 from oclbench.specs.tables import CellAddress
 from oclbench.support.grouping import grouped
 
-Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code"]
+Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "other compute"]
 Staleness = Literal["plug-in", "data", "core", "protocol"]  # what has changed since the runs
 Key = TypeVar("Key")
 _OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
@@ -43,6 +43,8 @@ class CellRuns:
     tuned_for_other_code: bool = False
     staleness: Staleness | None = None
     has_other_seeds: bool = False
+    compute_ratio: float | None = None  # of a control, over the row that it matches
+    has_other_compute: bool = False
     predictor: str = ""  # whose accuracy the records hold, if not the method's usual one
     absence: str = ""  # why it has no result, though its runs are done
 
@@ -70,6 +72,11 @@ class CellRuns:
         return [record for record in self.records if record.status == "done"]
 
     @property
+    def is_asked(self) -> bool:
+        """Whether any command has asked for its runs."""
+        return bool(self.records or self.missing_seeds or self.absence)
+
+    @property
     def basis(self) -> Basis | None:
         """Imported runs have none."""
         bases = (Basis(run.revisions.get("core", 0), run.data.fingerprint or "") for run in self.records)
@@ -95,6 +102,7 @@ class CellRuns:
             "failed": "failed" in troubles,
             "other seeds": self.has_other_seeds,
             "tuned for other code": self.tuned_for_other_code and self.records,
+            "other compute": self.has_other_compute,
         }
         return [caveat for caveat, applies in found.items() if applies]
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from oclbench.records.cells import CellRuns
-from oclbench.records.manifests import Manifest
-from oclbench.records.metrics import Metric, metric
+from oclbench.records.manifests import Link, Manifest
+from oclbench.records.metrics import Metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
 
 SIGNIFICANT = "*"
+COMPUTE = Metric(
+    "Compute", False, lambda run: None if run.imported else run.cost.images_forward + run.cost.images_backward
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Pairing:
 
     @property
     def cost(self) -> float | None:
-        """Its images forward, as a multiple of its baseline's."""
-        pairs = self._pairs(metric("images_forward"))
+        """Its images forward and backward, as a multiple of its baseline's."""
+        pairs = self._pairs(COMPUTE)
         return sum(own for own, _ in pairs) / spent if (spent := sum(other for _, other in pairs)) else None
 
     def _pairs(self, of: Metric) -> list[tuple[float, float]]:
@@ -63,18 +66,17 @@ class Pairing:
         return [] if self.objection else [(own[seed], other[seed]) for seed in sorted(own.keys() & other.keys())]
 
 
-def baselines(manifest: Manifest, cells: Mapping[CellAddress, CellRuns]) -> dict[CellAddress, CellAddress | None]:
-    """Of each place whose row names one; None if its column lacks that row."""
+def counterparts(
+    manifest: Manifest, cells: Mapping[CellAddress, CellRuns], link: Link = "baseline"
+) -> dict[CellAddress, CellAddress | None]:
+    """The cell that each place's row names as its `link`: the fittest that was asked for, if the column has one."""
     found: dict[CellAddress, CellAddress | None] = {}
-    for row in manifest.table.rows_with_baseline:
-        candidates = manifest.baseline_rows(row)
+    for row in (number for number, row in enumerate(manifest.table.rows) if getattr(row, link)):
+        candidates = manifest.baseline_rows(row, link)
         for scenario in manifest.table.scenarios:
             if row in (present := manifest.table.rows_in(scenario)):
                 places = [CellAddress(other, scenario) for other in candidates if other in present]
-                usable = (each for each in places if manifest.kind_of(each.row) != "tuned" or _asked(cells.get(each)))
-                found[CellAddress(row, scenario)] = next(usable, None)
+                asked = (each for each in places if each in cells and cells[each].is_asked)
+                untuned = (each for each in places if manifest.kind_of(each.row) != "tuned")
+                found[CellAddress(row, scenario)] = next(asked, None) or next(untuned, None)
     return found
-
-
-def _asked(cell: CellRuns | None) -> bool:
-    return bool(cell and (cell.records or cell.missing_seeds))

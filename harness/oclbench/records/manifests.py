@@ -25,6 +25,7 @@ from oclbench.support.spelling import spelling_key
 MANIFEST_FORMAT = 1
 
 Kind = Literal["own", "tuned", "imported"]
+Link = Literal["baseline", "equal_compute"]  # the keys in which a row names another
 RowKey = tuple[Kind, str, str]  # tells an added row from the others, in every manifest of its table
 
 
@@ -110,10 +111,21 @@ class Manifest(BaseModel):
         layout = {"table": self.base, "added": [], "cells": [], "removed": removed}
         return self.model_copy(update=layout | {"created": created})
 
-    def baseline_rows(self, row: int) -> list[int]:
-        """Those that its `baseline` names, the fittest first. Only a tuned row is set against a tuned one."""
-        kinds = [*["tuned"] * (self.kind_of(row) == "tuned"), None, "own"]
-        table, wanted = self.table, self.table.rows[row].baseline
+    def is_tuned(self, row: int) -> bool:
+        """A control among the tuned rows may have no tuned value, and be there only to match a row that has."""
+        has_values = not self.table.rows[row].equal_compute or any(
+            cell.tuning for cell in self.cells if cell.row == row
+        )
+        return self.kind_of(row) == "tuned" and has_values
+
+    def mark_of(self, row: int) -> str:
+        """What follows the label of a row among the tuned ones."""
+        return " (tuned)" if self.is_tuned(row) else " (for the tuned row)" * (self.kind_of(row) == "tuned")
+
+    def baseline_rows(self, row: int, link: Link = "baseline") -> list[int]:
+        """Those that its `link` names, the fittest first: tuned ones for a tuned row, and the others for the rest."""
+        kinds = ["tuned", None, "own"] if self.kind_of(row) == "tuned" else [None, "own", "tuned"]
+        table, wanted = self.table, getattr(self.table.rows[row], link)
         named = [other for other in range(len(table.rows)) if other != row and table.row_name(other) == wanted]
         return [other for kind in kinds for other in named if self.kind_of(other) == kind]
 

@@ -16,6 +16,8 @@ from oclbench.support.spelling import choose, did_you_mean, spelt
 from oclbench.support.validation import Strict, Texts, read_toml
 
 TABLE_FORMAT = 1
+SMOKE_BUFFERS = {"digits": 100, "micro": 20}  # the columns of a smoke run
+CONTROL = "repeat"  # the add-on with which an equal-compute control takes more steps
 _MOST_COLUMNS, _MOST_CELLS = 500, 10_000
 _FOLDER = Path(__file__).parents[1] / "tables"
 
@@ -31,7 +33,7 @@ class Row(Strict):
     skip: Texts = []  # datasets on which this row is not run
     only: Texts = []  # if given, the labels of the columns that it is run in
     baseline: str = ""  # the row that its gain is over
-    equal_compute: str = ""  # the row whose images forward it matches, by more steps
+    equal_compute: str = ""  # the row whose compute it matches, by more steps
     hidden: bool = False  # run, and a baseline to others, but not shown
     predictor: str = ""  # one of the method's other predictors, whose accuracy it shows
     # Planning writes these two out, so no manifest has them.
@@ -141,6 +143,13 @@ class Table(Strict):
         if self.row_headers == ["Method"] or not all(label):
             return label[0]
         return ", ".join(f"{header} {text}" for header, text in zip(self.row_headers, label, strict=True))
+
+    def control_label(self, number: int, relation: str = "control for") -> list[str]:
+        """A control's label that does not call it equal: its host's, and how it stands to the row that it matches."""
+        row = self.rows[number]
+        hosts = (each for each in self.rows if (f"{each.method}+{CONTROL}", each.set) == (row.method, row.set))
+        host = next((each.label[0] for each in hosts if each.label), row.method)
+        return [f"{host} ({relation} {row.equal_compute})", *row.label[1:]]
 
     def has_cells_of(self, other: "Table") -> bool:
         """Whether they differ at most in their figures, and in the gains and costs that they show."""

@@ -8,7 +8,7 @@ import tomli_w
 from pydantic import Field
 
 from oclbench.specs.runs import Setup
-from oclbench.specs.tables import Row, Scenario
+from oclbench.specs.tables import SMOKE_BUFFERS, Row, Scenario
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_text
 from oclbench.support.hashes import digest
@@ -19,6 +19,8 @@ SETTINGS_FORMAT = 1
 
 
 class Tuned(Strict):
+    """The best values for one cell, and what they were found under."""
+
     method: str
     protocol: str
     dataset: str
@@ -29,12 +31,15 @@ class Tuned(Strict):
     seeds: list[int]
     validation_acc: float
     code: str = ""  # `code_of` the trials; empty if that is not known
+    smoke: bool = False
+    conditions: dict[str, Any] | None = None  # the table's and the command's settings, and the optimiser; if known
+    column_set: dict[str, Any] = {}  # conditions too, but other columns keep their own
     set: dict[str, Any]
 
     @property
     def subject(self) -> tuple[object, ...]:
         names = map(spelling_key, (self.method, self.protocol, self.dataset, self.column))
-        return *names, self.buffer, {spelling_key(key): value for key, value in self.row.items()}
+        return *names, self.buffer, self.smoke, {spelling_key(key): value for key, value in self.row.items()}
 
     @property
     def title(self) -> str:
@@ -44,23 +49,38 @@ class Tuned(Strict):
         return spelling_key(self.protocol) == spelling_key(protocol)
 
     @property
-    def note(self) -> str:
-        return f"{self.trials} trials on {self.dataset}, M={self.buffer}"
+    def values(self) -> dict[str, Any]:
+        return (self.conditions or {}) | self.set
+
+    def is_for(self, scenario: Scenario) -> bool:
+        """Whether it was tuned in that column, at any buffer size."""
+        return self.dataset == scenario.dataset and spelling_key(self.column) == spelling_key(scenario.label)
+
+    def conditions_in(self, scenario: Scenario) -> dict[str, Any]:
+        return (self.conditions or {}) | (self.column_set if self.is_for(scenario) else {})
+
+    def is_smoke_for(self, scenario: Scenario) -> bool:
+        """An entry with no conditions does not say. A paper's protocol on a smoke run's column gives it away."""
+        is_suspect = self.conditions is None and self.protocol != "demo" and scenario.dataset not in SMOKE_BUFFERS
+        return self.smoke or (is_suspect and SMOKE_BUFFERS.get(self.dataset) == self.buffer)
 
 
 class TunedSettings(Strict):
     format: int = Field(SETTINGS_FORMAT, ge=1, le=SETTINGS_FORMAT)
     tuned: list[Tuned] = Field([], fail_fast=True)
 
-    def nearest(self, row: Row, protocol: str, scenario: Scenario) -> Tuned | None:
+    def nearest(self, row: Row, protocol: str, scenario: Scenario, *, smoke: bool = False) -> Tuned | None:
         """What was tuned for this cell; or else for its dataset, or else for the closest buffer size."""
         return min(
             (
                 each
                 for each in self.tuned
-                if (each.method, each.row) == (row.method, row.set) and each.is_under(protocol)
+                if (each.method, each.row) == (row.method, row.set)
+                and each.is_under(protocol)
+                and (smoke or not each.is_smoke_for(scenario))
             ),
             key=lambda each: (
+                each.smoke != smoke,
                 each.dataset != scenario.dataset,
                 spelling_key(each.column) != spelling_key(scenario.label),
                 abs(math.log((each.buffer + 1) / (scenario.buffer + 1))),

@@ -9,19 +9,18 @@ from filelock import SoftFileLease
 
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import stoppable
-from oclbench.planning.keys import canonical
 from oclbench.planning.plan import Plan, missing_runs
 from oclbench.planning.request import choose_cells
 from oclbench.planning.unmatched import unmatched
 from oclbench.records.record import Record, saved_record
-from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tuned import TunedSettings, load_tuned
-from oclbench.support.errors import ArgumentError, require_extra
+from oclbench.support.errors import require_extra
 from oclbench.support.files import LEASE_SECONDS, require_writable
 from oclbench.workflows.executors import Local, Slurm, executor_for
 from oclbench.workflows.listener import Listener
 from oclbench.workflows.preflight import Preflight, try_out
 from oclbench.workflows.requests import TuneRequest
+from oclbench.workflows.threads import one_thread
 
 if TYPE_CHECKING:  # it needs Optuna, which is an extra
     from oclbench.tuning.search import Search
@@ -38,52 +37,56 @@ class TuneOutcome:
 
 def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
     require_extra("optuna", "tune", "Tuning")
+    from oclbench.tuning.campaign import Campaign
+
     results = request.results / "tuning"
     preflight = Preflight(request, listener, results)
-    _entries_in(request.out)  # a damaged file is refused before the search, not after it
-    for warning in unmatched(choose_cells(preflight.cells, preflight.config.store)[1]):
+    earlier = _entries_in(request.out)  # a damaged file is refused before the search, not after it
+
+    @one_thread()
+    def planned() -> Campaign:
+        chosen = choose_cells(preflight.cells, preflight.config.store)[1]
+        return Campaign(chosen, request.validation, request.seeds, request.ranges, earlier)
+
+    campaign = planned()
+    for warning in unmatched(campaign.chosen):
         listener.warn(warning)
-    listener.searching(searches := _searches(request, preflight))
+    for note in campaign.left_out:
+        listener.say(note)
+    listener.searching(campaign.searches)
     if request.dry_run:
-        return TuneOutcome(searches)
+        return TuneOutcome(campaign.searches)
 
     with stoppable(), executor_for(request, preflight.config, listener, is_timed=False) as executor:
-        try_out(starts := [each.start for each in searches])
+        try_out(starts := [each.start for each in campaign.searches])
         require_writable(request.out.parent, "out")
         preflight.require_data(starts)
         executor.check(starts)
         if preflight.make_ready(starts):
-            searches = _searches(request, preflight)
-        preflight.archive_plugins(each.start for each in searches)
-        for done in range(0, request.trials, _TRIALS_AT_ONCE):
-            count = min(_TRIALS_AT_ONCE, request.trials - done)
-            plan = Plan([entry for search in searches for entry in search.ask(count)])
-            known = _saved(plan, results)
-            schedule = Schedule(plan, list({spec.id: spec for spec in missing_runs(plan, known)}.values()))
-            listener.say(f"Trials {done + 1} to {done + count} of {request.trials}: {len(schedule.missing)} to run.")
-            if schedule.missing:
-                _complete(executor, schedule, known)
-            if failed := missing_runs(plan, records := _saved(plan, results)):
-                return TuneOutcome(searches, len(failed), results / ("logs" if failed[0].id in records else "slurm"))
-            for search in searches:
-                search.tell(records)
+            campaign = planned()
+        preflight.archive_plugins(each.start for each in campaign.searches)
+        for searches in campaign.stages():
+            trials = int(min(request.trials, max(search.size for search in searches)))
+            for done in range(0, trials, _TRIALS_AT_ONCE):
+                count = min(_TRIALS_AT_ONCE, trials - done)
+                plan = Plan([entry for search in searches for entry in search.ask(count)])
+                known = _saved(plan, results)
+                schedule = Schedule(plan, list({spec.id: spec for spec in missing_runs(plan, known)}.values()))
+                listener.say(f"Trials {done + 1} to {done + count} of {trials}: {len(schedule.missing)} to run.")
+                if schedule.missing:
+                    _complete(executor, schedule, known)
+                if failed := missing_runs(plan, records := _saved(plan, results)):
+                    logs = results / ("logs" if failed[0].id in records else "slurm")
+                    return TuneOutcome(campaign.searches, len(failed), logs)
+                for search in searches:
+                    search.tell(records)
     with SoftFileLease(request.out.with_name(f".{request.out.name}.lease"), lease_duration=LEASE_SECONDS):
-        _entries_in(request.out).updated([search.winner() for search in searches]).save(request.out)
-    return TuneOutcome(searches)
+        _entries_in(request.out).updated([search.winner() for search in campaign.searches]).save(request.out)
+    return TuneOutcome(campaign.searches)
 
 
 def _entries_in(path: Path) -> TunedSettings:
     return load_tuned(path) if path.exists() else TunedSettings()
-
-
-def _searches(request: TuneRequest, preflight: Preflight) -> list["Search"]:
-    from oclbench.tuning.search import Search
-
-    _, chosen = choose_cells(preflight.cells, preflight.config.store)
-    ranges = canonical(request.ranges, [grid.method(place) for grid, place in chosen], preflight.cells.registry)
-    if any(owner_and_name(key)[1] == "validation" for key in (*ranges, *chosen[0][0].overrides)):
-        raise ArgumentError("validation", "the held-out share is the same for all trials, so only this sets it.")
-    return [Search(grid, place, request.validation, request.seeds, ranges) for grid, place in chosen]
 
 
 def _saved(plan: Plan, results: Path) -> dict[str, Record]:

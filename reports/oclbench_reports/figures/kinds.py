@@ -131,8 +131,10 @@ def _sweep(subject: Subject) -> Drawing:
     selection, table_runs, scenario = subject.selection, subject.sheet.table_runs, subject.scenarios[0]
     table, is_chosen = table_runs.table, selection.style.rows is not None
     wanted = set(selection.rows if is_chosen else range(len(table.rows))) - table_runs.hidden
-    rows = {row: table.rows[row] for row in table.rows_in(scenario) if row in wanted}
-    own = {number: row for number, row in rows.items() if not table_runs.manifest.kind_of(number)}
+    rows = {row: table.rows[row] for row in table.rows_in(scenario) if row in wanted - table_runs.replaced.keys()}
+    plain = {twin: row for row, twin in table_runs.replaced.items()}
+    kinds = {row: table_runs.manifest.kind_of(plain.get(row, row)) for row in rows}
+    own = {number: row for number, row in rows.items() if not kinds[number]}
     symbols = {method: names for paper in reversed(subject.papers) for method, names in paper.symbols.items()}
     series = _measured(selection.series(scenario, list(rows)), selection)
     if curves.is_grid(own) and not (table_runs.baselines or selection.style.metric):
@@ -144,7 +146,7 @@ def _sweep(subject: Subject) -> Drawing:
             series,
         )
 
-    sweeps = curves.find_sweeps({at: row for at, row in rows.items() if table_runs.manifest.kind_of(at) != "tuned"})
+    sweeps = curves.find_sweeps({at: row for at, row in rows.items() if kinds[at] != "tuned"})
     if not sweeps:
         raise InputError("No rows of one method differ in a setting. Give a row `sweep = { lr = [0.01, 0.1] }`.")
     found = [

@@ -20,6 +20,8 @@ _GAIN_COLUMNS = {
 def to_frame(sheet: Sheet) -> pd.DataFrame:
     rows = [_row(sheet, place, name, value) for (place, name), value in sheet.values.by_cell.items()]
     frame = pd.DataFrame(rows, columns=_COLUMNS.split()).astype(dict.fromkeys(["mean", "spread", "published"], float))
+    if any(row.equal_compute for row in sheet.table_runs.table.rows):
+        frame["compute_ratio"] = [sheet.table_runs.cell(place).compute_ratio for place, _ in sheet.values.by_cell]
     if not sheet.values.gains:
         return frame
     gains = pd.DataFrame([_gain(sheet, *key) for key in sheet.values.by_cell], columns=list(_GAIN_COLUMNS))
@@ -34,7 +36,13 @@ def _row(sheet: Sheet, place: CellAddress, name: str, value: CellValue) -> list[
     table, summary, comparison = sheet.table_runs.table, value.summary, sheet.comparisons.get((place, name))
     troubles = sheet.table_runs.cell(place).troubles().items()
     return [
-        *(sheet.name, table.row_name(place.row), table.rows[place.row].method, *place.scenario, name),
+        *(
+            sheet.name,
+            table.name_of(sheet.table_runs.shown_row(place.row)),
+            table.rows[place.row].method,
+            *place.scenario,
+            name,
+        ),
         *((summary.mean, summary.spread) if summary else (None, None)),
         *(table.spread, value.count, int(value.is_best)),
         "; ".join(f"{reason} {' '.join(map(str, seeds))}" for reason, seeds in troubles),

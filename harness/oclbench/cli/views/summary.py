@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from rich.console import Console
 
 from oclbench.cli.views.output import print_table, results_flag
 from oclbench.execution.workspace import Workspace
 from oclbench.records.cells import CellRuns, with_seed_marks
-from oclbench.records.gains import SIGNIFICANT, Pairing, baselines
-from oclbench.records.manifests import Manifest
+from oclbench.records.controls import as_measured, with_compute
+from oclbench.records.gains import SIGNIFICANT, Pairing, counterparts
+from oclbench.records.manifests import Link, Manifest
 from oclbench.records.metrics import Metric, anytime_metrics, metric
 from oclbench.records.record import PREDICTOR_ADVICE, Record, load_records
 from oclbench.records.statistics import LEVEL, summarise
@@ -49,9 +51,12 @@ def print_summary(console: Console, plan: Plan, records: Mapping[str, Record], r
 
 
 def _baselines_not_in(runs: Runs, tables: Sequence[Manifest], results: Path) -> Runs:
-    """The runs of baselines that this command did not ask for."""
-    rows = [{other for row in each.table.rows_with_baseline for other in each.baseline_rows(row)} for each in tables]
-    wanted = {cell.setup for each, own in zip(tables, rows, strict=True) for cell in each.cells if cell.row in own}
+    """The runs of baselines, and of the rows that controls match, that this command did not ask for."""
+    wanted = set[str]()
+    for each, link in product(tables, get_args(Link)):
+        linked = (number for number, row in enumerate(each.table.rows) if getattr(row, link))
+        rows = {other for number in linked for other in each.baseline_rows(number, link)}
+        wanted |= {cell.setup for cell in each.cells if cell.row in rows}
     if not (wanted := wanted - runs.keys()):
         return {}
     stored = load_records(results)[0].values()
@@ -64,28 +69,29 @@ def _cells(manifest: Manifest, runs: Runs) -> dict[CellAddress, CellRuns]:
         own = CellRuns(cell.setup, runs.get(cell.setup, []), tuned_for_other_code=cell.tuned_for_other_code)
         predictor = manifest.table.rows[cell.row].predictor
         columns.setdefault(cell.place.scenario, {})[cell.place] = own.of_predictor(predictor)
-    return {place: cell for column in columns.values() for place, cell in with_seed_marks(column).items()}
+    return with_compute(manifest, {at: cell for own in columns.values() for at, cell in with_seed_marks(own).items()})
 
 
 def _print_cells(
     console: Console, manifest: Manifest, cells: Mapping[CellAddress, CellRuns], labels: Mapping[str, str]
 ) -> None:
     """Only the cells whose setup has one of `labels` were asked for."""
-    table, order, over = manifest.table, manifest.row_order, baselines(manifest, cells)
+    table, order, over = manifest.table, manifest.row_order, counterparts(manifest, cells)
     places = sorted((at for at, cell in cells.items() if cell.setup in labels), key=lambda at: order.index(at.row))
     streams = [record.settings.get("stream") for place in places for record in cells[place].records if record.anytime]
     metrics = {name: _metric(name) for name in [*table.metrics, *(anytime_metrics(streams) if streams else ())]}
     rows = []
     for place in places:
         cell, (dataset, buffer, _) = cells[place], place.scenario
-        label = _label(manifest, place) if table.row_headers == ["Method"] else labels[cell.setup]
+        is_named = table.row_headers == ["Method"] or table.rows[place.row].equal_compute
+        label = _label(manifest, cells, place) if is_named else labels[cell.setup]
         numbers = [_summary(cell, of, table) for of in metrics.values()]
         seeds, caveats = f"{len(cell.done)} of {len(cell.records)}", cell.absence or "; ".join(cell.caveats)
         rows.append([label, str(dataset), str(buffer), seeds, *numbers, caveats])
         if place in over:
             pairing = Pairing(cell, cells.get(other, CellRuns()) if (other := over[place]) else CellRuns())
             gains = [_gain(pairing, of) if name in table.metrics_with_gain else "" for name, of in metrics.items()]
-            baseline = _label(manifest, other) if other else table.rows[place.row].baseline
+            baseline = _label(manifest, cells, other) if other else table.rows[place.row].baseline
             rows.append([f"  gain over {baseline}", "", "", "", *gains, pairing.objection])
     headers = ["Method", "Dataset", "Buffer", "Seeds", *(f"{of.group} {of.label}".strip() for of in metrics.values())]
     headers += ["Caveats"] * any(row[-1] for row in rows)
@@ -94,8 +100,9 @@ def _print_cells(
         console.print(_GAINS)
 
 
-def _label(manifest: Manifest, place: CellAddress) -> str:
-    name = manifest.table.row_name(place.row) + " (tuned)" * (manifest.kind_of(place.row) == "tuned")
+def _label(manifest: Manifest, cells: Mapping[CellAddress, CellRuns], place: CellAddress) -> str:
+    in_column = {place: cells[place]} if place in cells else {}
+    name = manifest.table.name_of(as_measured(manifest, in_column, place.row)) + manifest.mark_of(place.row)
     return "; ".join(filter(None, (name, place.scenario.label)))
 
 

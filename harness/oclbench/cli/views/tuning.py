@@ -24,13 +24,14 @@ class TuneView(RunView):
 
     def searching(self, searches: Sequence[Search]) -> None:
         request = self._request
-        runs = len(searches) * request.trials * request.seeds
+        trials = [int(min(request.trials, search.size)) for search in searches]
         self.say(
-            f"Tuning {counted(len(searches), 'cell')} with {counted(request.trials, 'trial')} each: "
-            f"{counted(runs, 'run')}, scored on {request.validation:.0%} of the training data."
+            f"Tuning {counted(len(searches), 'cell')} with {counted(max(trials), 'trial')} each: "
+            f"{counted(sum(trials) * request.seeds, 'run')}, scored on {request.validation:.0%} of the training data."
         )
-        for search in searches:
-            self.say(f"  {search.label}: {'; '.join(f'{key} {span}' for key, span in search.space.items())}")
+        for search, count in zip(searches, trials, strict=True):
+            spans = "; ".join(f"{key} {span}" for key, span in search.space.items())
+            self.say(f"  {search.label}: {spans}" + f" (only {count} trials differ)" * (count < request.trials))
 
     def show_search(self, outcome: TuneOutcome) -> None:
         if outcome.failed:
@@ -40,12 +41,13 @@ class TuneView(RunView):
         if outcome.failed or self._request.dry_run:
             return
         rows = [
-            [each.label, f"{each.scores[0][0]:.2f}", f"{best.validation_acc:.2f}", " ".join(as_assignments(best.set))]
+            [each.label, str(best.trials), f"{each.scores[0][0]:.2f}", f"{best.validation_acc:.2f}", settings]
             for each in outcome.searches
             for best in [each.winner()]
+            for settings in [" ".join(as_assignments(best.set))]
         ]
         self.say("\nValidation accuracy. The best of several trials flatters, so report fresh runs:")
-        print_table(self.console, ["Cell", "First trial", "Best", "Settings"], rows)
+        print_table(self.console, ["Cell", "Trials", "First trial", "Best", "Settings"], rows)
         for warning in (warning for search in outcome.searches for warning in search.warnings()):
             self.console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
         self.say(f"To use them, add to `bench run`: --settings {shlex.quote(str(self._request.out))}")
