@@ -20,6 +20,7 @@ _STALE: dict[Staleness, str] = {
     "data": "they ran on another version of the dataset",
     "core": "they ran on another revision of oclbench's core",
     "protocol": "the data or protocol of the table's own rows has changed since they ran",
+    "host": "the row whose tuned values they took has changed since they ran",
 }
 
 

@@ -129,7 +129,7 @@ def test_a_control_that_is_not_equal_shows_its_ratio_everywhere():
     for name in ("table-t.md", "table-t.csv", "index.html", "terminal", "verdicts"):
         assert "ER (0.45× the compute of ER + EMA)" in texts[name], name
     assert r"ER (0.45\ensuremath{\times}" in texts["table-t.tex"]
-    assert r"\benchwarn{t/micro/20/er-equal-compute/acc}{^{\mathrm{c}}}" in texts["macros.tex"]
+    assert r"\benchwarn{t/micro/20/er-equal-compute/acc}{^{c}}" in texts["macros.tex"]
 
 
 def test_each_column_is_measured_by_itself():

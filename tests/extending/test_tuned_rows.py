@@ -187,6 +187,13 @@ def test_no_twin_is_shown_empty():
     assert report(plan_of(table(f"{ER}, {DER}"), None, methods=["er"]))[0].index.tolist()[0] == "ER"
 
 
+def test_a_pair_is_stale_once_its_host_has_other_values():
+    report(plan_of(table(), [older("er")], add_ons=["ema"]))
+    assert report(plan_of(table(), [older("er")]))[0].gain["ER + EMA (tuned)"] == 0
+    pair = report(plan_of(table(), [older("er", lr=0.2)]))[0].loc["ER + EMA (tuned)"]
+    assert (pair.caveats, pd.isna(pair.gain)) == ("stale", True)
+
+
 def test_a_tuned_sweep_has_its_figure():
     rows = f'{DER}, {{ method = "der++", sweep = {{ beta = [1, 2] }}, hidden = true }}'
     report(plan_of(table(rows, 'figures = ["sweep"]'), [older()]), figures=True)

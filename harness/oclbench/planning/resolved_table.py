@@ -192,13 +192,23 @@ class ResolvedTable:
         """For the caption: the budget, whose search it was, and the conditions that the table does not have."""
         if not (entries := self.tunings.get(place)):
             return ""
-        entry, method = entries[-1], self.method(place)
+        entry = entries[-1]
         further = " ".join(as_assignments(self.further_conditions(place, entries[0])))
         parts = [f"{counted(entry.trials, 'trial')} on {entry.dataset}", f"M={entry.buffer}", entry.column]
         note = ", ".join(filter(None, [*parts, further and f"tuned and run with {further}"]))
-        if (entry.method, entry.row) == (method.name, self.row_settings(place)):
+        if self._is_own(entry, place):
             return note
         return f"variants of {self.registry.find_method(entry.method).title} take its values, from {note}"
+
+    def _is_own(self, entry: Tuned, place: CellAddress) -> bool:
+        return (entry.method, entry.row) == (self.method(place).name, self.row_settings(place))
+
+    def _tuned_host(self, place: CellAddress, setups: Mapping[CellAddress, Setup]) -> str:
+        """A later command may give the host other values and leave this row out. A report must then see that."""
+        if all(self._is_own(entry, place) for entry in self.tunings.get(place, ())):
+            return ""
+        baseline = self.table.place_named(self.table.rows[place.row].baseline, place.scenario)
+        return setups[twin].id if baseline and (twin := self.twins.get(baseline)) and twin in setups else ""
 
     def _command(self, place: CellAddress, setup: Setup) -> str:
         """A protocol file may not travel with the results, so all that it sets is spelt out."""
@@ -229,6 +239,7 @@ class ResolvedTable:
                 reading=_reading(setup),
                 tuning=self._tuning(place),
                 tuned_for_other_code=self.is_tuned_for_other_code(place),
+                tuned_host=self._tuned_host(place, setups),
                 command=self._command(place, setup),
             )
             for place, setup in setups.items()

@@ -18,7 +18,7 @@ from oclbench.specs.tables import CellAddress
 from oclbench.support.grouping import grouped
 
 Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "other compute"]
-Staleness = Literal["plug-in", "data", "core", "protocol"]  # what has changed since the runs
+Staleness = Literal["plug-in", "data", "core", "protocol", "host"]  # what has changed since the runs
 Key = TypeVar("Key")
 _OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
 
@@ -179,6 +179,11 @@ class Cells:
             runs = cells[cell.place]
             if runs.basis and not runs.staleness and not self._differ_in_code_alone(cell.planned_beside, own):
                 cells[cell.place] = replace(runs, staleness="protocol")
+        tuned = {cell.row: cell.setup for cell in column if manifest.kind_of(cell.row) == "tuned"}
+        for cell in (cell for cell in column if cell.tuned_host and cells[cell.place].basis):
+            hosts = [tuned[row] for row in manifest.baseline_rows(cell.row) if row in tuned]
+            if hosts and cell.tuned_host not in hosts:
+                cells[cell.place] = replace(cells[cell.place], staleness=cells[cell.place].staleness or "host")
         return cells
 
     def _differ_in_code_alone(self, before: Iterable[str], after: Iterable[str]) -> bool:

@@ -40,6 +40,7 @@ class Cell(BaseModel):
     reading: str = ""
     tuning: str = ""
     tuned_for_other_code: bool = False  # its plug-in has changed since the settings were tuned
+    tuned_host: str = ""  # of a row that takes its baseline's tuned values: the setup that the baseline then had
     command: str = ""  # repeats the cell, given --seeds
     planned_beside: Many[str] = []  # of an added row: the setups that the table's own rows then had in its column
 
