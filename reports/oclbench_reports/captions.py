@@ -24,6 +24,7 @@ _STALE: dict[Staleness, str] = {
     "data": "they ran on another version of the dataset",
     "core": "they ran on another revision of oclbench's core",
     "protocol": "the data or protocol of the table's own rows has changed since they ran",
+    "host": "the row whose tuned values they took has changed since they ran",
 }
 
 
@@ -124,7 +125,7 @@ def _origin_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
     found, added = [], set(filter(None, map(table_runs.manifest.kind_of, table_runs.rows)))
     if any(value.quoted for value in shown):
         found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
-    if added:
+    if added and not all(map(table_runs.manifest.kind_of, table_runs.rows)):
         found.append("Baselines with no mark were run here.")
     if tunings := dict.fromkeys(cell.tuning for cell in table_runs.shown_cells.values() if cell.tuning and cell.done):
         found.append(f"Tuned rows were tuned on held-out training data ({'; '.join(tunings)}); the others were not.")

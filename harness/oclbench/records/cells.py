@@ -17,8 +17,8 @@ from oclbench.records.record import Record
 from oclbench.specs.tables import CellAddress
 from oclbench.support.grouping import grouped
 
-Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware"]
-Staleness = Literal["plug-in", "data", "core", "protocol"]  # what has changed since the runs
+Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware", "other compute"]
+Staleness = Literal["plug-in", "data", "core", "protocol", "host"]  # what has changed since the runs
 Key = TypeVar("Key")
 _OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
 
@@ -43,6 +43,8 @@ class CellRuns:
     tuned_for_other_code: bool = False
     staleness: Staleness | None = None
     has_other_seeds: bool = False
+    compute_ratio: float | None = None  # of a control, over the row that it matches
+    has_other_compute: bool = False
     predictor: str = ""  # whose accuracy the records hold, if not the method's usual one
     absence: str = ""  # why it has no result, though its runs are done
 
@@ -68,6 +70,11 @@ class CellRuns:
     @property
     def done(self) -> list[Record]:
         return [record for record in self.records if record.status == "done"]
+
+    @property
+    def is_asked(self) -> bool:
+        """Whether any command has asked for its runs."""
+        return bool(self.records or self.missing_seeds or self.absence)
 
     @property
     def basis(self) -> Basis | None:
@@ -96,6 +103,7 @@ class CellRuns:
             "other seeds": self.has_other_seeds,
             "tuned for other code": self.tuned_for_other_code and self.records,
             "task-aware": any(record.task_aware for record in self.records),
+            "other compute": self.has_other_compute,
         }
         return [caveat for caveat, applies in found.items() if applies]
 
@@ -172,6 +180,11 @@ class Cells:
             runs = cells[cell.place]
             if runs.basis and not runs.staleness and not self._differ_in_code_alone(cell.planned_beside, own):
                 cells[cell.place] = replace(runs, staleness="protocol")
+        tuned = {cell.row: cell.setup for cell in column if manifest.kind_of(cell.row) == "tuned"}
+        for cell in (cell for cell in column if cell.tuned_host and cells[cell.place].basis):
+            hosts = [tuned[row] for row in manifest.baseline_rows(cell.row) if row in tuned]
+            if hosts and cell.tuned_host not in hosts:
+                cells[cell.place] = replace(cells[cell.place], staleness=cells[cell.place].staleness or "host")
         return cells
 
     def _differ_in_code_alone(self, before: Iterable[str], after: Iterable[str]) -> bool:
