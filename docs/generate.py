@@ -22,7 +22,7 @@ from oclbench.records.cells import CellRuns
 from oclbench.records.gains import Pairing
 from oclbench.records.metrics import metric, metric_names
 from oclbench.records.statistics import summarise
-from oclbench.specs.typed import as_typed
+from oclbench.specs.settings import as_typed
 from oclbench.workflows.listing import describe_options
 from oclbench_reports.findings import findings_of
 from oclbench_reports.gather import Results, read_results

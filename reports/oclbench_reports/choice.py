@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from oclbench.records.manifests import Manifest, stored_id
 from oclbench.specs.tables import former_table_id, is_path, load_table, table_id
 from oclbench.support.errors import ArgumentError, InputError
-from oclbench.support.spelling import unknown
+from oclbench.support.wording import unknown
 from oclbench_reports.gather import TableRuns
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench_reports.gather import TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS, holm, welch_interval
 from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect

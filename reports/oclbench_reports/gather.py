@@ -12,9 +12,9 @@ from oclbench.records.illustrations import Illustration, load_illustrations
 from oclbench.records.manifests import Manifest, load_manifests, with_imported
 from oclbench.records.plugin_archive import archive_problems
 from oclbench.records.record import load_records
+from oclbench.specs.settings import as_typed
 from oclbench.specs.tables import CellAddress, Row, Scenario, Table
-from oclbench.specs.typed import as_typed
-from oclbench.support.spelling import spelt
+from oclbench.support.wording import spelt
 from oclbench_reports.long_values import cut_value, short_value, with_short_values
 from oclbench_reports.published import Literature, load_literature
 from oclbench_reports.unlisted import manifests_for

@@ -2,7 +2,7 @@
 
 import re
 
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 _LONGEST_WORD = 40  # fills a line of a two-column paper
 _LONGEST_VALUE = 120

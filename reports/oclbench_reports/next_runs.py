@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import NamedTuple
 
+from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, table_ids
-from oclbench.specs.typed import as_assignments
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest
 from oclbench_reports.gather import TableRuns

@@ -14,12 +14,12 @@ from pydantic import Field, computed_field, model_validator
 from oclbench.records.formats import read_bounded
 from oclbench.records.metrics import MetricName
 from oclbench.records.statistics import Summary, student_quantile
+from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress, Scenario, Table, load_table, table_id, table_ids
-from oclbench.specs.typed import as_assignments
 from oclbench.support.errors import InputError, first_line
-from oclbench.support.grouping import grouped
-from oclbench.support.spelling import spelling_key, unknown
 from oclbench.support.validation import Strict, read_toml, validate
+from oclbench.support.values import grouped
+from oclbench.support.wording import spelling_key, unknown
 
 _PAPERS = "papers/*/paper.toml"
 _MOST_MEGABYTES = 2  # some 50,000 numbers

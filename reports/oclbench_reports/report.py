@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oclbench.records.illustrations import Illustration
-from oclbench.specs.figures import FigureStyle
+from oclbench.specs.tables import FigureStyle
 from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable
-from oclbench.support.spelling import choose, spelt
 from oclbench.support.validation import validate
+from oclbench.support.wording import choose, spelt
 from oclbench_reports.choice import is_everything, select, with_hidden
 from oclbench_reports.comparison import compare
 from oclbench_reports.contents import make_contents

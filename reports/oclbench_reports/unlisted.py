@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from oclbench.records.commands import command_for
-from oclbench.records.manifests import Cell, Manifest
+from oclbench.records.manifests import Cell, Manifest, command_for
 from oclbench.records.record import Record
-from oclbench.specs.settings import Settings, declared
+from oclbench.specs.settings import Settings, as_typed, declared
 from oclbench.specs.tables import Columns, Row, Table
-from oclbench.specs.typed import as_typed
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench_reports.keys import slug
 
 

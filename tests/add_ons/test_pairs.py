@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 
-from oclbench.checking import learning, read_backs, repeatability
+from oclbench.checking import guard, learning, repeatability
 from oclbench.checking.checks import run_check
 from oclbench.checking.probe import STEPS, Probe
 from oclbench.specs.plugins import read_plugin
@@ -159,7 +159,7 @@ def test_a_stack_of_add_ons_resumes_and_trains_its_modules(check):
 
 
 def test_a_pair_reads_nothing_back():
-    verdict = run_check(read_backs.never_reads_back, probe_of("a-gem+mixup+mutual+mkd"))
+    verdict = run_check(guard.never_reads_back, probe_of("a-gem+mixup+mutual+mkd"))
     assert verdict.status == "ok", verdict.detail
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from oclbench import Method
-from oclbench.checking import determinism, fair_play, inputs, learning, read_backs, repeatability
+from oclbench.checking import determinism, fair_play, guard, learning, repeatability
 from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
@@ -25,7 +25,7 @@ CAUGHT_BY = {
     "class-state": (repeatability.repeats, "a run changes ClassState.steps"),
     "votes": (fair_play.predicts_images_alone, "depend on the other test images"),
     "remembers-the-test-set": (fair_play.predicts_images_alone, "depend on the other test images"),
-    "reads-a-file": (inputs.reads_only_declared_files, 'input_files = ("scale.txt",)'),
+    "reads-a-file": (repeatability.reads_only_declared_files, 'input_files = ("scale.txt",)'),
     "hidden-state": (repeatability.resumes, "ends differently"),
     "unsavable-state": (repeatability.resumes, "self.counter is a count"),
     "late-module": (repeatability.resumes, "self.extra was made after `setup`"),
@@ -41,9 +41,9 @@ CAUGHT_BY = {
     "sweeps-the-buffer": (fair_play.replay_is_bounded, "times the images"),
     "asks-for-tasks": (fair_play.is_blind_to_tasks, "batch.tasks gives task identities"),
     "peeks-at-tasks": (fair_play.is_blind_to_tasks, "one long task"),
-    "reads-back": (read_backs.never_reads_back, "broken_methods.py, line"),
-    "reads-back-now-and-then": (read_backs.never_reads_back, "waits for the device"),
-    "forgets-the-device": (read_backs.never_reads_back, "mixes a CPU tensor"),
+    "reads-back": (guard.never_reads_back, "broken_methods.py, line"),
+    "reads-back-now-and-then": (guard.never_reads_back, "waits for the device"),
+    "forgets-the-device": (guard.never_reads_back, "mixes a CPU tensor"),
     "pools-adaptively": (determinism.method_is_deterministic, "in `step`, the gradient of adaptive average pooling"),
     "median-now-and-then": (determinism.method_is_deterministic, "in `step`, median"),
     "weighs-counts": (determinism.method_is_deterministic, "in `end_task`, bincount with weights (use index_add_)"),

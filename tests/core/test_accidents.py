@@ -12,8 +12,8 @@ from torch import nn
 from oclbench import Architecture, InputError, Settings
 from oclbench.data.store import Store
 from oclbench.networks import build_network
+from oclbench.planning.plan import require_trained_tasks
 from oclbench.planning.settings import resolve
-from oclbench.planning.trained_tasks import require_trained_tasks
 from oclbench.specs.runs import RunSpec
 from oclbench.training import evaluation
 from oclbench.training.evaluation import predicting

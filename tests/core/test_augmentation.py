@@ -9,8 +9,16 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as vision
 
-from oclbench.training.interface.augmentation import Augmentation, draw_crops, draw_jitter, draw_shifts, jitter
-from oclbench.training.interface.image_ops import grey, resample, shift_hue
+from oclbench.training.interface.augmentation import (
+    Augmentation,
+    draw_crops,
+    draw_jitter,
+    draw_shifts,
+    grey,
+    jitter,
+    resample,
+    shift_hue,
+)
 from support import learner_of, spec_of
 
 IMAGES = torch.rand(16, 3, 32, 32, generator=torch.Generator().manual_seed(0))

@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from oclbench.data.store import Store
+from oclbench.execution.estimate import run_cost
 from oclbench.execution.job import Job, JobConfig
-from oclbench.execution.shards import run_cost
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.networks.known_images import features_of, known
@@ -245,7 +245,7 @@ def test_a_job_has_the_same_record_cold_and_warm_even_if_the_data_folder_takes_n
 
 def test_shards_weigh_a_backbone_alike_before_it_is_prepared(model, monkeypatch):
     def cost(**settings):
-        monkeypatch.setattr("oclbench.execution.shards._MULTIPLICATIONS", {})
+        monkeypatch.setattr("oclbench.execution.estimate._MULTIPLICATIONS", {})
         return run_cost(setup_of(network="timm:test_resnet.r160_in1k", **settings))
 
     before = cost()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oclbench import Need
-from oclbench.execution.local.gpu_memory import free_memory, measure_memory
+from oclbench.execution.local.pool import free_memory, measure_memory
 from oclbench.execution.slots import Slot
 from oclbench.training.dry_run import DryRun
 from oclbench.training.registry import BUILT_IN

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from oclbench.specs.settings import Settings
-from oclbench.training.optimisers import make_optimiser
+from oclbench.training.interface.part import make_optimiser
 from support import CPU
 
 

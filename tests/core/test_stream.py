@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oclbench.planning.spellings import usual_values
+from oclbench.planning.keys import usual_values
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
 from oclbench.training.dry_run import DryRun
 from oclbench.training.registry import BUILT_IN, method_of
-from oclbench.training.si_blurry import si_blurry
-from oclbench.training.stream import Stream
+from oclbench.training.stream import Stream, si_blurry
 from support import CPU, STORE, run_of, spec_of
 
 LABELS = STORE.load("digits").train.labels

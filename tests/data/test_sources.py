@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from oclbench.data.canonical import image_digest
-from oclbench.data.held_out import is_in_test_fifth
+from oclbench.data.canonical import image_digest, is_in_test_fifth
 from support import STORE, noise, write_class_folders
 
 SPLITS = {

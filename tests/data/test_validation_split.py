@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oclbench.data.held_out import is_held_out, is_scored
+from oclbench.data.canonical import is_held_out, is_scored
 from support import noise, write_class_folders
 
 

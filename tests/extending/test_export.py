@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from oclbench.exchange import bundle
-from oclbench.exchange.imported import imported_record
+from oclbench.exchange.matrix import imported_record
 from oclbench.records.plugin_archive import ArchivedPlugin
 from oclbench.records.record import Record
 

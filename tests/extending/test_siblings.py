@@ -9,7 +9,7 @@ import pytest
 
 import oclbench
 from oclbench import InputError, Method
-from oclbench.checking import inputs, repeatability
+from oclbench.checking import repeatability
 from oclbench.checking.checks import run_check
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import Plugin, read_plugin
@@ -123,9 +123,13 @@ def test_a_declared_file_counts_by_its_content():
     [
         ("import torch\nMASK = torch.rand(3)" + METHOD, repeatability.repeats, "MASK is drawn as the file is loaded"),
         ("import torch\ntorch.manual_seed(0)\nMASK = torch.rand(3)" + METHOD, repeatability.repeats, None),
-        ("SCALE = len(open('scale').read())" + METHOD, inputs.reads_only_declared_files, "it reads scale,"),
-        ("open('scale').close()" + METHOD + "    input_files = ('scale',)", inputs.reads_only_declared_files, None),
-        ("import from_afar" + METHOD, inputs.reads_only_declared_files, None),
+        ("SCALE = len(open('scale').read())" + METHOD, repeatability.reads_only_declared_files, "it reads scale,"),
+        (
+            "open('scale').close()" + METHOD + "    input_files = ('scale',)",
+            repeatability.reads_only_declared_files,
+            None,
+        ),
+        ("import from_afar" + METHOD, repeatability.reads_only_declared_files, None),
     ],
 )
 def test_the_check_names_what_an_id_misses(monkeypatch, text, check, message):

@@ -9,14 +9,13 @@ import pytest
 from fakes import RESULTS, finish, planned, table_file
 from oclbench.cli.views import verdicts
 from oclbench.cli.views.output import make_console
-from oclbench.cli.views.plan import print_preview
-from oclbench.cli.views.plan_settings import settings_lines
+from oclbench.cli.views.plan import print_preview, settings_lines
 from oclbench.cli.views.summary import print_summary
 from oclbench.execution.schedule import Schedule
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
 from oclbench.records.record import PREDICTOR_ADVICE, Record
-from oclbench.specs.typed import as_typed
+from oclbench.specs.settings import as_typed
 from oclbench_reports.gather import read_results
 from oclbench_reports.next_runs import next_runs
 from oclbench_reports.verification import verify

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import oclbench_methods
 from oclbench import InputError, SetupError
 from oclbench.checking.guard import device_guard
-from oclbench.networks.built_in import Tiny
+from oclbench.networks.architecture import Tiny
 from oclbench.training.dry_run import DryRun
 from oclbench.training.evaluation import predicting
 from oclbench_methods.onpro import OnPro, close_mixes, random_mixes

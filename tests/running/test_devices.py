@@ -13,20 +13,20 @@ import pytest
 import torch
 
 from fakes import RESULTS
-from oclbench.execution import host_memory
 from oclbench.execution import job as job_module
+from oclbench.execution import slots
 from oclbench.execution.gpu_estimate import memory_key
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.local import pool
-from oclbench.execution.local.gpu_memory import Footprint, Room, free_memory, measure_memory
+from oclbench.execution.local.pool import Footprint, Room, free_memory, measure_memory
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.support.errors import InputError
-from oclbench.training import device, device_trial
-from oclbench.training.device_trial import UnusableDeviceError, require_usable
+from oclbench.training import device
+from oclbench.training.device import UnusableDeviceError, require_usable
 from oclbench.training.learner import Learner
 from support import CPU, STORE, run_of, saved_records, spec_of
 
@@ -186,7 +186,7 @@ def test_each_of_cudas_errors_gets_its_remedy(monkeypatch, error, remedy):
     def fail(*_):
         raise RuntimeError(error)
 
-    monkeypatch.setattr(device_trial.F, "conv2d", fail)
+    monkeypatch.setattr(device.F, "conv2d", fail)
     with pytest.raises(UnusableDeviceError, match=remedy) as raised:
         require_usable.__wrapped__(CPU)
     assert "ada" not in str(raised.value)
@@ -194,7 +194,7 @@ def test_each_of_cudas_errors_gets_its_remedy(monkeypatch, error, remedy):
 
 def test_a_convolution_must_also_be_right(monkeypatch):
     require_usable.__wrapped__(CPU)
-    monkeypatch.setattr(device_trial.F, "conv2d", lambda images, kernels: torch.conv2d(images, kernels) + 1)
+    monkeypatch.setattr(device.F, "conv2d", lambda images, kernels: torch.conv2d(images, kernels) + 1)
     with pytest.raises(UnusableDeviceError, match="wrong"):
         require_usable.__wrapped__(CPU)
 
@@ -260,9 +260,9 @@ def test_a_containers_or_jobs_memory_limit_is_found(monkeypatch, membership, lim
     for name, value in limits.items():
         (path := Path("groups", name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{value}\n")
-    monkeypatch.setattr(host_memory, "_MEMBERSHIP", Path("membership"))
-    monkeypatch.setattr(host_memory, "_GROUPS", Path("groups"))
-    assert list(host_memory._limits()) == [3]
+    monkeypatch.setattr(slots, "_MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(slots, "_GROUPS", Path("groups"))
+    assert list(slots._limits()) == [3]
     assert make_slots("cpu", None, 1, one_per_device=False) == [Slot(None, 1)]
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 from oclbench.execution.claims import live_claims
-from oclbench.execution.local.deaths import cause_of_death
-from oclbench.execution.local.worker import Worker
+from oclbench.execution.local.worker import Worker, cause_of_death
 from oclbench.execution.signals import STOPPING
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
@@ -40,9 +39,9 @@ class Paced(ER):
 BENCH = """
 import signal, sys
 from oclbench.cli.main import main
-from oclbench.cli.views import progress
+from oclbench.cli.views import runs
 from oclbench.execution.local.scheduler import LocalScheduler
-progress._SECONDS_BETWEEN_NOTES = 0
+runs._SECONDS_BETWEEN_NOTES = 0
 LocalScheduler.estimate = lambda *_, **__: {}
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 sys.exit(main())

@@ -8,11 +8,11 @@ import pytest
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
 from oclbench.specs.plugins import read_plugin
+from oclbench.specs.settings import from_typed
 from oclbench.specs.tables import table_id
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of, load_tuned
-from oclbench.specs.typed import from_typed
 from oclbench.support.errors import InputError
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 from oclbench.training.registry import BUILT_IN
 from oclbench.workflows.published_names import unmatched_published
 from support import STORE

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
-from oclbench.cli.views import progress
+from oclbench.cli.views import runs as runs_module
 from oclbench.cli.views.plan import print_time
 from oclbench.execution.estimate import cheaper_twins
 from oclbench.execution.job import Job, JobConfig
@@ -44,9 +44,9 @@ def schedule_of(seeds, threads=1):
     ],
 )
 def test_time_left_follows_the_pace_since_the_checkpoint(monkeypatch, seeds, resumed_at, said):
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([0, 360]).__next__))
+    monkeypatch.setattr(runs_module, "time", SimpleNamespace(monotonic=iter([0, 360]).__next__))
     schedule, printed = schedule_of(seeds), StringIO()
-    progress.RunProgress(Console(file=printed), schedule).update(schedule.missing[0], 0.6, resumed_at)
+    runs_module.RunProgress(Console(file=printed), schedule).update(schedule.missing[0], 0.6, resumed_at)
     assert printed.getvalue().strip() == said
 
 

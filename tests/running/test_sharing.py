@@ -14,10 +14,10 @@ import yaml
 
 from fakes import RESULTS, finish, pretend_prepared, row
 from oclbench.execution.claims import LEASE_SECONDS, RunLease, live_claims
+from oclbench.execution.estimate import run_cost, shard
 from oclbench.execution.job import JobConfig
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
-from oclbench.execution.shards import run_cost, shard
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.planning.plan import make_plan

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fakes import RESULTS
-from oclbench.execution import pacing, signals
+from oclbench.execution import job, signals
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
@@ -97,7 +97,7 @@ def test_a_step_that_would_outlast_the_deadline_is_preceded_by_a_checkpoint(monk
         step(learner, rows)
 
     monkeypatch.setattr(Learner, "step", minute_long_step)
-    monkeypatch.setattr(pacing, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(job, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     Job(spec, JobConfig(STORE, workspace, deadline=8.5 * 60), Slot(None, 1), 0, Path())()
     assert saved[:9] == [None] * 6 + [6 / 20, 7 / 20, 8 / 20]
 

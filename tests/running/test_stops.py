@@ -17,11 +17,10 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
-from oclbench.cli.views import progress
+from oclbench.cli.views import runs
 from oclbench.execution import claims
 from oclbench.execution.job import Job, JobConfig, JobReport
-from oclbench.execution.local import vitals
-from oclbench.execution.local.attempt import attempt
+from oclbench.execution.local.attempt import Vitals, attempt
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.schedule import Schedule
@@ -44,7 +43,7 @@ RUN = ["run", "--protocol", "demo", "--method", "er", "--dataset", "micro", "--b
 @pytest.fixture
 def clock(monkeypatch):
     now = SimpleNamespace(seconds=0, cpu=0)
-    monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    monkeypatch.setattr("oclbench.execution.local.attempt.time", SimpleNamespace(monotonic=lambda: now.seconds))
     return now
 
 
@@ -53,7 +52,7 @@ def clock(monkeypatch):
     [(1, 100, 0, 30), (20, 2000, 0, 200), (1, 100, 0.05, 600), (1, 1000, 1, 3000), (None, None, 0, 90)],
 )
 def test_a_pause_is_judged_by_the_runs_own_pace_and_its_use_of_the_cpu(clock, step, whole, load, hung_after):
-    watched = vitals.Vitals(lambda: clock.cpu)
+    watched = Vitals(lambda: clock.cpu)
 
     def after(seconds, beats):
         for _ in range(seconds):
@@ -70,7 +69,7 @@ def test_a_pause_is_judged_by_the_runs_own_pace_and_its_use_of_the_cpu(clock, st
 
 
 def test_time_asleep_is_no_pause(clock):
-    watched = vitals.Vitals(lambda: 0)
+    watched = Vitals(lambda: 0)
     for clock.seconds in (1, 4, 86400):
         watched.look(1, 10)
     assert not watched.is_hung
@@ -78,15 +77,15 @@ def test_time_asleep_is_no_pause(clock):
 
 def test_a_hung_run_is_shown_as_hung_and_does_not_hold_up_a_stop(bench, monkeypatch):
     for name in ("_LEAST_IDLE_SECONDS", "_SECONDS_BETWEEN_SAMPLES"):
-        monkeypatch.setattr(vitals, name, 0)
+        monkeypatch.setattr(f"oclbench.execution.local.attempt.{name}", 0)
     monkeypatch.setattr(claims, "_SECONDS_BETWEEN_BEATS", 0.01)
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_NOTES", 0)
+    monkeypatch.setattr(runs, "_SECONDS_BETWEEN_NOTES", 0)
     monkeypatch.setattr(
         Worker, "submit", lambda _, job: job._report(JobReport(0.9, seconds_left=1, whole_seconds=10)) or Future()
     )
     spec, stopping, printed, seen = spec_of(), threading.Event(), StringIO(), []
     Record.of(spec, "failed").save(RESULTS)  # so that status knows of it
-    shown = progress.RunProgress(Console(file=printed), Schedule(Plan([PlannedCell("ER", spec.setup, [spec])]), [spec]))
+    shown = runs.RunProgress(Console(file=printed), Schedule(Plan([PlannedCell("ER", spec.setup, [spec])]), [spec]))
 
     class Watching(Listener):
         update, hung = shown.update, shown.mark_hung

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, TypeVar
 
 from oclbench.api.classes import is_built_in, plugin_of, require_unpatched
-from oclbench.specs.typed import as_typed, from_typed
+from oclbench.specs.settings import as_typed, from_typed
 from oclbench.workflows.requests import Asked
 from oclbench.workflows.values import several
 

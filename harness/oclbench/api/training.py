@@ -9,8 +9,7 @@ from oclbench.api.arguments import Methods, Plugins, StrPath, Tables, Training, 
 from oclbench.api.frames import frame_of
 from oclbench.api.notebook import Notebook
 from oclbench.api.wording import naming_arguments
-from oclbench.execution.signals import TimeIsUp
-from oclbench.execution.streams import guarded_output
+from oclbench.execution.signals import TimeIsUp, guarded_output
 from oclbench.records.record import load_records
 from oclbench.support.wording import counted
 from oclbench.workflows import run as running

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from oclbench.checking import determinism, fair_play, inputs, learning, read_backs, repeatability
+from oclbench.checking import determinism, fair_play, guard, learning, repeatability
 from oclbench.checking.guard import GuardError
-from oclbench.checking.probe import Probe, UnrepeatableError
-from oclbench.checking.verdicts import CheckResult, failed
+from oclbench.checking.probe import CheckResult, Probe, UnrepeatableError, failed
 from oclbench.specs.plugins import describe_error
 from oclbench.training.interface.needs import UndeclaredError
 from oclbench.training.state.snapshots import SnapshotError
@@ -29,8 +28,8 @@ CHECKS: dict[str, Check] = {
     "A step's work does not grow with the buffer": fair_play.replay_is_bounded,
     "It gets no task identity": fair_play.is_blind_to_tasks,
     "It scores each test image alone": fair_play.predicts_images_alone,
-    INPUTS: inputs.reads_only_declared_files,
-    "Its step is free of read-backs": read_backs.never_reads_back,
+    INPUTS: repeatability.reads_only_declared_files,
+    "Its step is free of read-backs": guard.never_reads_back,
     DETERMINISM: determinism.method_is_deterministic,
 }
 POLICY_CHECKS = {claim: CHECKS[claim] for claim in (REPEATS, RESUMES, INPUTS)}

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
-from oclbench.checking.probe import STEPS, Probe
-from oclbench.checking.verdicts import CheckResult, ok
+from oclbench.checking.probe import STEPS, CheckResult, Probe, ok
 from oclbench.networks import build_network
 from oclbench.training.device import CPU
 from oclbench.training.randomness import seeded

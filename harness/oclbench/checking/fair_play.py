@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import STEPS, TASKS, Probe
-from oclbench.checking.verdicts import CheckResult, declared, failed, ok, undeclared
+from oclbench.checking.probe import STEPS, TASKS, CheckResult, Probe, declared, failed, ok, undeclared
 from oclbench.training.evaluation import predicting
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
-from oclbench.training.pairs.pairing import split_pair
+from oclbench.training.pairs.pair import split_pair
 from oclbench.training.state.walk import held, kept_bytes
 from oclbench.training.stream import Rows
 

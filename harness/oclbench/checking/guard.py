@@ -13,6 +13,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
+from oclbench.checking.probe import STEPS, CheckResult, Probe, declared, ok
+from oclbench.checking.repeatability import saved_and_loaded
+from oclbench.training.interface.needs import Need
+
 # Each waits for the device, to check an error code or to learn a value or a size.
 _SYNCHRONISING = {
     *("_local_scalar_dense", "equal", "is_nonzero", "allclose"),
@@ -20,6 +24,9 @@ _SYNCHRONISING = {
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eig", "_linalg_svd", "linalg_pinv", "linalg_lstsq"),
 }
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+META = torch.device("meta")
+# After which step, and for how many: the very first, then enough in the third task to meet periodic work.
+_STRETCHES = ((0, 2), (2 * STEPS + 4, 4))
 
 
 class GuardError(Exception):
@@ -77,3 +84,18 @@ class _HostDataGuard(TorchFunctionMode):
         if name in ("tensor", "as_tensor", "new_tensor") and result.device.type != "cpu" and result is not args[0]:
             raise GuardError(f"{name} makes a blocking copy to the device; use `upload`")
         return result
+
+
+def never_reads_back(probe: Probe) -> CheckResult:
+    """`end_task` may read back, so the state is reached on the CPU and then moved to the `meta` device."""
+    if Need.READ_BACK in probe.method.needs:
+        return declared(Need.READ_BACK)
+    with probe.learner() as real:
+        for start, count in _STRETCHES:
+            if start:
+                real.train(until=start)
+            with probe.learner(META) as guarded:
+                guarded.restore(saved_and_loaded(real))
+                with device_guard():
+                    guarded.train(until=start + count)
+    return ok()

@@ -1,11 +1,12 @@
-"""A short run of a method on the digits, which a check can vary, interrupt and look into."""
+"""A short run of a method on the digits, which a check can vary and look into, and what a check can find."""
 
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from oclbench.training.evaluation import predicting
 from oclbench.training.feed import Feed
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.method import Method
+from oclbench.training.interface.needs import Need
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import BUILT_IN, Registry
@@ -31,6 +33,31 @@ _SMALL = {"width": 4, "replay_batch": 12, "augmentation": "crop-flip"}
 _LARGEST_BATCH = 6
 
 Hook = Callable[[Learner], object]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`declared` is an exception to the rule that the method owns up to in its `needs`."""
+
+    status: Literal["ok", "declared", "skipped", "failed"]
+    detail: str = ""
+    only_warns: bool = False  # a failure that the user can work around, so it sets no exit status
+
+
+def ok(detail: str = "") -> CheckResult:
+    return CheckResult("ok", detail)
+
+
+def failed(detail: str) -> CheckResult:
+    return CheckResult("failed", detail)
+
+
+def declared(need: Need, detail: str = "") -> CheckResult:
+    return CheckResult("declared", f"it declares {need.value}{f' ({detail})' if detail else ''}")
+
+
+def undeclared(need: Need, detail: str) -> CheckResult:
+    return failed(f"{detail}. If that is meant, add Need.{need.name} to `needs`")
 
 
 class UnrepeatableError(Exception):

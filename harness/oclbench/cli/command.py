@@ -9,7 +9,7 @@ from typing import Any
 from typer.core import TyperCommand
 
 from oclbench.support.errors import ArgumentError, InputError, MissingDataError, Stopped
-from oclbench.support.spelling import did_you_mean
+from oclbench.support.wording import did_you_mean
 
 BAD_INPUT = 2
 _TAKE_SEVERAL = {"table", "hide", "method", "add_ons", "dataset", "buffer", "settings", "ranges"}

@@ -12,7 +12,7 @@ import typer
 from oclbench.cli import catalogue, results, training, trust
 from oclbench.cli.command import BAD_INPUT, Command
 from oclbench.cli.options import flag
-from oclbench.execution.streams import guarded_output
+from oclbench.execution.signals import guarded_output
 
 app = typer.Typer(
     name="bench",

@@ -34,7 +34,7 @@ def request_of(kind: type[Request], flags: Mapping[str, Any]) -> Request:
 
 
 def assignment(text: str) -> tuple[str, Any]:
-    from oclbench.specs.typed import from_typed
+    from oclbench.specs.settings import from_typed
 
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):

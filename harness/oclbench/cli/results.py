@@ -21,7 +21,7 @@ Margin = Annotated[float | None, flag("--margin", "POINTS", _MARGIN)]
 def status(json: o.Json = False, results: o.Results = None, checkpoints: o.Checkpoints = None) -> None:
     """Show what is done, running, queued, failed or diverged."""
     from oclbench.cli.views.output import Terminal
-    from oclbench.cli.views.status import show_status
+    from oclbench.cli.views.results import show_status
     from oclbench.workflows.requests import StatusRequest
     from oclbench.workflows.status import status
 
@@ -116,8 +116,8 @@ def import_(
 
     bench import theirs.csv --method "Their ER" --dataset cifar10 --buffer 200 --seed 0
     """
-    from oclbench.cli.views.exchange import show_imported
     from oclbench.cli.views.output import Terminal
+    from oclbench.cli.views.results import show_imported
     from oclbench.workflows.exchange import import_matrix
     from oclbench.workflows.requests import ImportRequest
 
@@ -133,8 +133,8 @@ def export(
 
     bench export --out supplement.zip
     """
-    from oclbench.cli.views.exchange import show_exported
     from oclbench.cli.views.output import Terminal
+    from oclbench.cli.views.results import show_exported
     from oclbench.workflows.exchange import export
     from oclbench.workflows.requests import ExportRequest
 

@@ -153,7 +153,7 @@ def tune(
     bench tune --table 1 --dataset cifar10 --buffer 200 --trials 20
     bench run --table 1 --settings tuned.toml
     """
-    from oclbench.cli.views.tuning import TuneView
+    from oclbench.cli.views.runs import TuneView
     from oclbench.workflows.requests import TuneRequest
     from oclbench.workflows.tune import tune
 

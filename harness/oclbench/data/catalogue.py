@@ -1,13 +1,16 @@
-"""The datasets known by name."""
+"""The datasets known by name. Two are embedded, and cut from scikit-learn's handwritten digits (UCI)."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from oclbench.data.canonical import Labels, Pixels
 from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import spelling_key
+from oclbench.support.wording import spelling_key
 
 
 @dataclass(frozen=True)
@@ -104,3 +107,21 @@ def dataset_title(name: str) -> str:
 
 def is_embedded(name: str) -> bool:
     return name in PUBLIC_DATASETS and PUBLIC_DATASETS[name].embedded
+
+
+def embedded_splits(name: str) -> list[tuple[Pixels, Labels]]:
+    """The training and the test split of `digits` or `micro`."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    grey = (digits.images * 255 // 16).astype(np.uint8)
+    # At their own 8×8, a ResNet's last map is one pixel and BatchNorm cannot take a single image.
+    images = grey.repeat(2, axis=1).repeat(2, axis=2)[..., None].repeat(3, axis=3)
+    train, test = [], []
+    for label in range(10 if name == "digits" else 4):
+        rows = np.flatnonzero(digits.target == label)
+        held_out, rest = rows[4::5], np.delete(rows, np.s_[4::5])
+        train.append(rest if name == "digits" else rest[:50])
+        test.append(held_out if name == "digits" else held_out[:20])
+    splits = map(np.concatenate, (train, test))
+    return [(images[rows], digits.target[rows].astype(np.int64)) for rows in splits]

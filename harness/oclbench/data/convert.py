@@ -15,8 +15,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from PIL import Image
 
-from oclbench.data.canonical import canonicalise, fingerprint, image_digest
-from oclbench.data.held_out import is_in_test_fifth
+from oclbench.data.canonical import canonicalise, fingerprint, image_digest, is_in_test_fifth
 from oclbench.data.images import Decoder
 from oclbench.data.source import Picture, Sample, Source, joined
 from oclbench.data.store import Description

@@ -24,7 +24,7 @@ from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.files import LEASE_SECONDS, require_writable, write_json
 from oclbench.support.reporter import Reporter
-from oclbench.support.spelling import unknown
+from oclbench.support.wording import unknown
 
 _OWN_NAME = "To use it all the same, prepare it under a name of your own."
 

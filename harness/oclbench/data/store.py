@@ -9,15 +9,13 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, model_validator
 
-from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint
-from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, is_embedded
-from oclbench.data.embedded import embedded_splits
-from oclbench.data.held_out import is_scored
+from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint, is_scored
+from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, embedded_splits, is_embedded
 from oclbench.data.imagenet import HOU, OWN_CLASSES, describe_imagenet100
 from oclbench.records.formats import read_stored
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import unknown
+from oclbench.support.wording import unknown
 
 DATASET_FORMAT = 1
 DESCRIPTION = "dataset.json"

@@ -18,7 +18,7 @@ import psutil
 from filelock import SoftFileLease, Timeout
 
 from oclbench.support.files import LEASE_SECONDS, writing
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 _SECONDS_BETWEEN_BEATS = 1.0
 # What NFS and Lustre answer while a handle is stale or a server is changing over.

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
 from oclbench.specs.runs import Setup
-from oclbench.specs.typed import as_assignments
+from oclbench.specs.settings import as_assignments
 from oclbench.training.dry_run import DryRun
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import method_of

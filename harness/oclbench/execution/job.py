@@ -13,7 +13,6 @@ from typing import Any
 
 from oclbench.data.store import Dataset, Store
 from oclbench.execution.estimate import life_size_key
-from oclbench.execution.pacing import Pacer
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.records.inputs import InputPlaces
@@ -24,8 +23,15 @@ from oclbench.specs.plugins import describe_error, installed_plugin
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError, without_folders
 from oclbench.support.files import write_text
-from oclbench.training.device import configure, device_name, failed_allocations, release_memory, uses_tf32
-from oclbench.training.device_trial import require_usable
+from oclbench.training.device import (
+    configure,
+    device_name,
+    failed_allocations,
+    release_memory,
+    require_usable,
+    uses_tf32,
+)
+from oclbench.training.dry_run import warm_up
 from oclbench.training.features import FeatureCache
 from oclbench.training.interface.needs import Need
 from oclbench.training.loop import Run, UnfitStateError
@@ -34,10 +40,10 @@ from oclbench.training.recording.loggers import Logger
 from oclbench.training.registry import method_of
 from oclbench.training.state.checkpoints import Checkpoints
 from oclbench.training.trained import keep_model
-from oclbench.training.warm_up import warm_up
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _WARMED_UP: set[Hashable] = set()
+_SAFETY = 3  # a step can take that much longer than the last, as when a task begins
 
 
 @dataclass(frozen=True)
@@ -276,3 +282,24 @@ class Job:
             if (before["device"], before["threads"]) != (device, threads):
                 execution.device = f"{before['device'].removesuffix(f', then {device}')}, then {device}"
         return execution
+
+
+class Pacer:
+    """On a CPU, a step can take longer than the warning that `--stop-after` gives."""
+
+    def __init__(self, deadline: float | None) -> None:
+        self._deadline = deadline
+        self._since, self._seconds_to_save, self._is_late = time.monotonic(), 0.0, False
+
+    def may_overrun(self) -> bool:
+        """Whether more work like that since the last call could end too late to be saved. It stays so until a save."""
+        needed = _SAFETY * self._lap() + self._seconds_to_save
+        self._is_late |= self._deadline is not None and self._since + needed > self._deadline
+        return self._is_late
+
+    def has_saved(self) -> None:
+        self._seconds_to_save, self._is_late = self._lap(), False
+
+    def _lap(self) -> float:
+        began, self._since = self._since, time.monotonic()
+        return self._since - began

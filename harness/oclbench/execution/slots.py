@@ -2,18 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import joblib
+import psutil
 
-from oclbench.execution.host_memory import memory_for_workers
 from oclbench.support.errors import InputError
 
-if TYPE_CHECKING:  # a worker is started before this process spends seconds importing torch
+if TYPE_CHECKING:
     import torch
 
 _BYTES_FOR_A_CPU_RUN = 2**30  # torch itself, and ResNet-18 on CIFAR
+_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -98,3 +102,18 @@ def _chosen_gpus(device: str) -> list[str]:
     if any(index >= len(gpus) for index in indices):
         raise InputError(f"There is no {device}: the visible GPUs are numbered 0 to {len(gpus) - 1}.")
     return [gpus[index] for index in dict.fromkeys(indices)] or gpus
+
+
+def memory_for_workers() -> int:
+    own = psutil.Process().memory_info().rss
+    return int(min([psutil.virtual_memory().available, *(limit - own for limit in _limits())]))
+
+
+def _limits() -> Iterator[int]:
+    """Of this process's control group and each one above it, in either version of Linux's interface."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # it is not mounted, or says `max`
+                yield int((_GROUPS / controllers / folder / name).read_text())

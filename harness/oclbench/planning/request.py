@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,15 @@ from typing import Any
 from oclbench.data.store import Store
 from oclbench.planning.keys import canonical, for_method, owners_of
 from oclbench.planning.resolved_table import ResolvedTable, on_embedded_data
-from oclbench.planning.table_files import open_tables
 from oclbench.planning.table_names import with_exact_names
 from oclbench.planning.tuned_rows import require_conditions, with_exact_entries, with_tuned_rows
 from oclbench.planning.unmatched import unused_entries
-from oclbench.records.manifests import Manifest
+from oclbench.records.manifests import Manifest, stored_id
 from oclbench.specs.protocols import load_protocol, protocol_name
-from oclbench.specs.tables import CellAddress, Columns, Row, Table
+from oclbench.specs.tables import CellAddress, Columns, Row, Table, is_path, load_table, table_id
 from oclbench.specs.tuned import TunedSettings
 from oclbench.support.errors import InputError
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import BUILT_IN, Registry, built_in_methods
 
@@ -182,3 +181,26 @@ def _exact_overrides(request: Request, chosen: list[tuple[ResolvedTable, CellAdd
         if not any(for_method({key: value}, method).keys() - grid.fixed(place) for method, (grid, place) in cells):
             raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use --protocol.")
     return overrides
+
+
+def open_tables(names: Iterable[str], stored: Sequence[Manifest]) -> dict[str, tuple[Table, str]]:
+    """By id, each with its file's path unless it is built in. One that is named twice counts once."""
+    found: dict[str, tuple[Table, str]] = {}
+    taken: dict[str, str] = {}
+    for name in names:
+        table, file = load_table(name), name if is_path(name) else ""
+        own_id = stored_id(file, table, stored) if file else table_id(name)
+        # Macro keys ignore case, and so do some file systems.
+        rival = taken.setdefault(own_id.lower(), name)
+        if rival == name:
+            found[own_id] = table, file
+        elif _source(rival) != _source(name):
+            raise InputError(
+                f"{rival} and {name} would both be reported as table '{own_id}', since a table is known by its "
+                "file's name. Rename one of the files."
+            )
+    return found
+
+
+def _source(name: str) -> Path | str:
+    return Path(name).expanduser().resolve() if is_path(name) else table_id(name)

@@ -8,21 +8,16 @@ from typing import Any
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_title
 from oclbench.data.store import Store
-from oclbench.planning.equal_compute import TIMES, steps_to_match
-from oclbench.planning.inherited import Layer, flattened, inherited
-from oclbench.planning.keys import for_method
-from oclbench.planning.rows import beside, linked
-from oclbench.planning.settings import resolve
-from oclbench.planning.spellings import usual_values
-from oclbench.records.commands import command_for
-from oclbench.records.manifests import Cell, Kind, Manifest
+from oclbench.planning.keys import for_method, usual_values
+from oclbench.planning.rows import TIMES, beside, linked, steps_to_match
+from oclbench.planning.settings import Layer, flattened, inherited, resolve
+from oclbench.records.manifests import Cell, Kind, Manifest, command_for
 from oclbench.records.metrics import anytime_metrics
 from oclbench.specs.protocols import is_built_in, protocol_name
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import Settings, owner_and_name
+from oclbench.specs.settings import Settings, as_assignments, owner_and_name
 from oclbench.specs.tables import SMOKE_BUFFERS, CellAddress, Row, Table
 from oclbench.specs.tuned import Tuned, code_of
-from oclbench.specs.typed import as_assignments
 from oclbench.support.errors import InputError
 from oclbench.support.wording import counted
 from oclbench.training.interface.method import Method

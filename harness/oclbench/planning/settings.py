@@ -1,25 +1,25 @@
 """Resolves a protocol and its overrides into a setup, and refuses one that cannot run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.networks import Architecture
-from oclbench.planning.inherited import flattened, inherited
-from oclbench.planning.networks import network_name, with_network
+from oclbench.networks.pretrained.models import find_backbone, require_own_normalisation
+from oclbench.specs.backbones import HOW_TO_NAME, Backbone, backbone_name, is_pretrained
 from oclbench.specs.input_files import content_digest, declared_files
+from oclbench.specs.protocols import Block, load_protocol, method_blocks
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.specs.settings import Settings, declared
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import choose
 from oclbench.support.validation import validate
+from oclbench.support.wording import choose, spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
-from oclbench.training.pairs.options import own_options
-from oclbench.training.pairs.pairing import split_pair
-from oclbench.training.registry import BUILT_IN, Registry
-from oclbench.training.si_blurry import disjoint_classes
-from oclbench.training.stream import expected_steps, smallest_task
+from oclbench.training.pairs.pair import own_options, split_pair
+from oclbench.training.registry import BUILT_IN, Registry, built_in_methods
+from oclbench.training.stream import disjoint_classes, expected_steps, smallest_task
 
 
 def resolve(
@@ -130,3 +130,114 @@ def _split_problem(settings: Settings, classes: int) -> str | None:
             "Or list each task's classes, as in tasks=4,2,2,2."
         )
     return None
+
+
+class Layer(NamedTuple):
+    source: str
+    values: dict[str, Any]
+
+
+def flattened(layers: list[Layer]) -> dict[str, Any]:
+    """Later layers win."""
+    return {key: value for layer in layers for key, value in layer.values.items()}
+
+
+def inherited(protocol: str, method: type[Method], dataset: str, buffer: int, chosen: Mapping[str, Any]) -> list[Layer]:
+    """A pair has its host's values, and a subclass those of the built-in method that it comes from.
+
+    `chosen` is what the table and the flags will lay over them.
+    """
+    (host, add_ons), label = split_pair(method), Path(protocol).stem
+    layers = [Layer("the dataset", {"tasks": PUBLIC_DATASETS[dataset].tasks})] if dataset in PUBLIC_DATASETS else []
+    names, by_name = [*(each.name for each in _lineage(host)), method.name], set[str]()
+    for number, block in load_protocol(protocol).blocks_for(names, dataset, buffer, chosen.get("network")).items():
+        values = _values_of(block, method)
+        layers.append(Layer(f"{label} protocol, block {number} ({block.source.removesuffix('.')})", values))
+        by_name.update(values if block.methods else (key for name in names for key in block.values_of(name)))
+    protocols = flattened(layers)
+    for block in (each for each in method_blocks() if each.suits(dataset, protocols, chosen)):
+        values = _values_of(block, method)
+        # An optimiser and its rate belong together: neither is ever left with the other's replacement.
+        own = values.get("optimiser")
+        if values and not (own and (by_name & {"optimiser", "lr"} or chosen.get("optimiser", own) != own)):
+            kept = {key: value for key, value in values.items() if key not in by_name}
+            layers.append(Layer(f"the method's own ({block.source.removesuffix('.')})", kept))
+    layers.append(Layer(f"{host.title}'s defaults_for", host.defaults_for(label, dataset, buffer)))
+    for add_on in add_ons:
+        own = {f"{add_on.name}.{key}": value for key, value in add_on.defaults_for(label, dataset, buffer).items()}
+        layers.append(Layer(f"{add_on.title}'s defaults_for", own))
+    return layers
+
+
+def _values_of(block: Block, method: type[Method]) -> dict[str, Any]:
+    """Those that reach the method: through its ancestors, under its own name, or through its add-ons."""
+    (host, add_ons), fields = split_pair(method), method.options_class().model_fields
+    values: dict[str, Any] = {}
+    for ancestor in (each for each in _lineage(host)[:-1] if block.reaches(each.name)):
+        values |= {key: value for key, value in block.values_for(ancestor.name).items() if _keeps(host, ancestor, key)}
+    for name in filter(block.reaches, (host.name, method.name)):
+        values |= {spelt(key, fields) or key: value for key, value in block.values_for(name).items()}
+    for add_on in add_ons:
+        own = {f"{add_on.name}.{key}": value for key, value in block.values_of(add_on.name).items()}
+        values |= {key: value for key, value in own.items() if key in fields or add_on.name not in built_in_methods()}
+    return values
+
+
+def _lineage(method: type[Method]) -> list[type[Method]]:
+    """From the nearest built-in ancestor to the method itself."""
+    lineage = []
+    for each in method.__mro__:
+        if each is method or (issubclass(each, Method) and "name" in vars(each)):
+            lineage.append(each)
+        if each in built_in_methods().values():
+            break
+    return lineage[::-1]
+
+
+def _keeps(method: type[Method], ancestor: type[Method], key: str) -> bool:
+    """An option that a subclass has dropped, or has given another default, is its own business."""
+    own, theirs = method.options_class().model_fields.get(key), ancestor.options_class().model_fields.get(key)
+    return own.default == theirs.default if own and theirs else key in Settings.model_fields and not own
+
+
+def network_name(typed: str, registry: Registry) -> str:
+    if is_pretrained(typed):
+        return backbone_name(typed)
+    try:
+        return choose("network", typed, registry.networks)
+    except InputError as error:
+        looks_pretrained = "." in typed or "timm" in typed.lower()
+        raise InputError(f"{error} Or a pretrained one. {HOW_TO_NAME}" if looks_pretrained else str(error)) from None
+
+
+def with_network(
+    settings: Settings, chosen: Collection[str], registry: Registry, data_folder: Path
+) -> tuple[Settings, type[Architecture] | None, Backbone | None]:
+    """The settings with what the network decides. `chosen` are the keys that a table or the user has set."""
+    name = network_name(settings.network, registry)
+    if not is_pretrained(name):
+        architecture = registry.networks[name]
+        own = {"network": name, "width": settings.width or architecture.default_width, "weights_fingerprint": ""}
+        return settings.model_copy(update=own), architecture, None
+
+    backbone = find_backbone(name, data_folder)
+    if backbone.fingerprint and settings.weights_fingerprint not in ("", backbone.fingerprint):
+        raise InputError(
+            f"the prepared weights of {name} have the fingerprint {backbone.fingerprint}, not "
+            f"{settings.weights_fingerprint}. Prepare the others: bench data prepare {name} --replace --from FILE"
+        )
+    if "standardise_first" in chosen and settings.standardise_first:
+        raise InputError("a pretrained network standardises its images last. Use --set standardise_first=false.")
+    if "width" in chosen and settings.width:
+        raise InputError("a pretrained network has its own width. Use --set width=0.")
+    own = {
+        "network": name,
+        "width": 0,
+        "weights_fingerprint": backbone.fingerprint,
+        "input_size": settings.input_size or backbone.input_size,
+        "standardise_first": False,
+    }
+    if "mean" not in chosen:
+        require_own_normalisation(backbone)
+    statistics = {key: getattr(backbone, key) for key in ("mean", "std") if key not in chosen}
+    return settings.model_copy(update=own | statistics), None, backbone

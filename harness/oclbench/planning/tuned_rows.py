@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from oclbench.data.store import Store
-from oclbench.planning.keys import canonical, for_method, keys_of, owners_of
+from oclbench.planning.keys import canonical, for_method, keys_of, owners_of, usual_values
 from oclbench.planning.resolved_table import ResolvedTable
-from oclbench.planning.spellings import usual_values
 from oclbench.specs.protocols import protocol_ids
+from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress, Row
 from oclbench.specs.tuned import Tuned, TunedSettings
-from oclbench.specs.typed import as_assignments
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import spelt
+from oclbench.support.wording import spelt
 from oclbench.training.registry import Registry
 
 _NO_CONDITIONS = ("evaluate_every", "mask_unseen", "deterministic", "tf32")  # of evaluation, and of a GPU's kernels

@@ -10,13 +10,12 @@ from oclbench.planning.resolved_table import ResolvedTable
 from oclbench.planning.tuned_rows import starts_from
 from oclbench.specs.backbones import is_pretrained
 from oclbench.specs.protocols import is_built_in, load_protocol
-from oclbench.specs.settings import owner_and_name
+from oclbench.specs.settings import as_assignments, owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings
-from oclbench.specs.typed import as_assignments
-from oclbench.support.spelling import did_you_mean, spelt
+from oclbench.support.wording import did_you_mean, spelt
 from oclbench.training.interface.add_on import AddOn
-from oclbench.training.pairs.pairing import split_pair
+from oclbench.training.pairs.pair import split_pair
 
 Chosen = Sequence[tuple[ResolvedTable, CellAddress]]
 

@@ -15,7 +15,7 @@ from oclbench.records.metrics import Metric
 from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record
 from oclbench.specs.tables import CellAddress
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 
 Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware", "other compute"]
 Staleness = Literal["plug-in", "data", "core", "protocol", "host"]  # what has changed since the runs

@@ -11,7 +11,7 @@ from oclbench.records.formats import read_all
 from oclbench.specs.input_files import content_digest
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 INPUT_FORMAT = 1
 InputStates = Mapping[tuple[str, str], Literal["same", "changed"]]  # by a setup's id and a file's recorded digest

@@ -4,23 +4,22 @@ Each is named by its content and never rewritten, so results folders merge by co
 """
 
 import re
+import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from oclbench.records.commands import subject_of
 from oclbench.records.formats import Id, Many, read_all
 from oclbench.records.record import Record
-from oclbench.specs.settings import owner_and_name
+from oclbench.specs.settings import as_assignments, owner_and_name
 from oclbench.specs.tables import CellAddress, Row, Scenario, Table, former_table_id, natural_key, table_id
 from oclbench.support.files import write_json
-from oclbench.support.grouping import grouped
-from oclbench.support.hashes import digest
-from oclbench.support.spelling import spelling_key
+from oclbench.support.values import digest, grouped
+from oclbench.support.wording import spelling_key
 
 MANIFEST_FORMAT = 1
 
@@ -239,3 +238,27 @@ def save_manifests(manifests: Iterable[Manifest], results: Path) -> None:
                 results / "manifests" / f"{manifest.name}-{digest(values := manifest.model_dump(mode='json'))}.manifest"
             )
             write_json(path, values)
+
+
+def command_for(
+    protocol: str, method: str, dataset: str, buffer: int, values: Mapping[str, Any], plugins: Iterable[str] = ()
+) -> str:
+    """It gives one setup, and lacks the seeds."""
+    words = ["bench", "run", "--protocol", protocol, "--method", method, "--dataset", dataset, "--buffer", str(buffer)]
+    words += [word for name in plugins if name.lower().endswith(".py") for word in ("--plugin", name)]
+    return shlex.join([*words, "--set", *as_assignments(values)] if values else words)
+
+
+def subject_of(command: str) -> tuple[str, str, int] | None:
+    """The method, dataset and buffer size that it runs. Raises ValueError if a quotation is left open."""
+    words = shlex.split(command) if re.search(r"""['"\\]""", command) else command.split()  # shlex is slow
+    match words:
+        case ["bench", "run", "--protocol", _, "--method", method, "--dataset", dataset, "--buffer", buffer, *_]:
+            return method, dataset, int(buffer)
+    return None
+
+
+def completed(command: str, seeds: Sequence[int], plugin_paths: Mapping[str, str] | None = None) -> str:
+    """With its seeds, and with each plug-in, which it knows by name, at its path."""
+    listed = ",".join(map(str, seeds)) + ("," if len(seeds) == 1 else "")  # a lone number would be a count
+    return shlex.join([*((plugin_paths or {}).get(word, word) for word in shlex.split(command)), "--seeds", listed])

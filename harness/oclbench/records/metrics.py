@@ -13,7 +13,7 @@ from pydantic import AfterValidator
 
 from oclbench.records.record import Record
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import unknown
+from oclbench.support.wording import unknown
 
 AccuracyMatrix = Sequence[Sequence[float]]
 

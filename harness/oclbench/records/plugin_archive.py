@@ -14,7 +14,7 @@ from oclbench.records.record import Record
 from oclbench.specs.plugins import Plugin, read_plugin
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 PLUGIN_FORMAT = 1
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from oclbench.specs.siblings import is_library
 from oclbench.support.errors import InputError
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 InputFiles = tuple[tuple[str, str], ...]  # each path as declared, and the digest of what it holds
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")

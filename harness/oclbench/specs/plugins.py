@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from oclbench.specs.input_files import watch_reads
 from oclbench.specs.siblings import SourceImporter, Sources, modules_elsewhere, read_source, with_siblings
 from oclbench.support.errors import InputError, first_line
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 _MODULE_PREFIX = "oclbench_plugin_"
 OFFERED = "__offered__"  # in a plug-in made from a class: its name. The other classes there only serve it

@@ -11,8 +11,8 @@ from pydantic import Field, field_validator
 from oclbench.records.metrics import MetricName
 from oclbench.specs.settings import Settings, owner_and_name
 from oclbench.support.errors import InputError
-from oclbench.support.spelling import choose, spelling_key, spelt
 from oclbench.support.validation import Strict, Texts, read_toml
+from oclbench.support.wording import choose, spelling_key, spelt
 
 _FOLDER = Path(__file__).parents[1] / "protocols"
 

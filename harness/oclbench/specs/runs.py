@@ -11,7 +11,7 @@ from oclbench.specs.backbones import Backbone
 from oclbench.specs.input_files import InputFiles, files_read
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.settings import Options, Settings
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 # Raise this when a change to the core alters what a run computes. Old records are then not reused.
 CORE_REVISION = 1

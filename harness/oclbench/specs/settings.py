@@ -1,17 +1,50 @@
-"""The settings that every run has, and the base of each method's own options."""
+"""The settings that every run has, the base of each method's own options, and how users type them."""
 
+import json
 import re
+import tomllib
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from oclbench.specs.backbones import is_pretrained
-from oclbench.specs.task_sizes import task_sizes
-from oclbench.support.spelling import unknown
-from oclbench.support.validation import Strict
+from oclbench.support.validation import Strict, parse_toml
+from oclbench.support.wording import unknown
 
+_TERM = r"(?:(\d{1,4})[x×*])?(\d{1,6})"
 BUILT_IN_WIDTHS = {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}
+
+
+def as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def from_typed(text: str) -> Any:
+    """TOML, or else plain text."""
+    try:
+        return parse_toml(f"value = {text}", "A setting's value")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def as_assignments(values: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={as_typed(value) or json.dumps(value)}" for key, value in values.items()]
+
+
+def task_sizes(typed: Any) -> tuple[int, ...]:
+    """Each task's number of classes. Empty for a plain number of tasks."""
+    if isinstance(typed, list | tuple):
+        text = ",".join(map(str, typed))
+    elif isinstance(typed, str) and not typed.strip().isdecimal():
+        text = re.sub(r"\s*([,+x×*])\s*", r"\1", typed.strip().lower())
+    else:
+        return ()
+    terms = [re.fullmatch(_TERM, term, re.ASCII) for term in re.split(r"[,+ ]", text, maxsplit=10_000)]
+    if not all(term and int(term[1] or 1) and int(term[2]) for term in terms):
+        raise ValueError("tasks is their number, or each one's classes, as in 4,2,2,2 or 50+5x10")
+    return tuple(int(term[2]) for term in terms if term for _ in range(int(term[1] or 1)))
 
 
 def option(

@@ -3,18 +3,30 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import AfterValidator, AliasChoices, Field, NonNegativeInt, model_validator
+from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, NonNegativeInt, model_validator
 
 from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.metrics import MetricName, metric
-from oclbench.specs.figures import FigureKind, FigureStyles
 from oclbench.support.errors import InputError
-from oclbench.support.hashes import digest
-from oclbench.support.spelling import choose, did_you_mean, spelt
 from oclbench.support.validation import Strict, Texts, read_toml
+from oclbench.support.values import digest
+from oclbench.support.wording import choose, did_you_mean, spelt, unknown
 
+FigureKind = Literal[
+    "task-confusion",
+    "task-accuracy",
+    "task-weights",
+    "per-task",
+    "stream",
+    "radar",
+    "sweep",
+    "cost",
+    "buffer",
+    "class-confusion",
+    "tsne",
+]
 TABLE_FORMAT = 1
 SMOKE_BUFFERS = {"digits": 100, "micro": 20}  # the columns of a smoke run
 CONTROL = "repeat"  # the add-on with which an equal-compute control takes more steps
@@ -24,6 +36,43 @@ _FOLDER = Path(__file__).parents[1] / "tables"
 EachOnce = AfterValidator(lambda values: list(dict.fromkeys(values)))
 _ONLY_SHOWN = ("figures", "style", "gains", "show_cost")
 _WITH = AliasChoices("with", "add_ons")
+
+
+class FigureStyle(Strict):
+    """None leaves the choice to the figure. A row is named by its label or its method."""
+
+    width: float | None = Field(None, ge=1, le=20)  # inches
+    height: float | None = Field(None, ge=1, le=20)
+    font: str | None = None
+    font_size: float | None = Field(None, ge=4, le=24)
+    colours: dict[str, str] | None = None  # by row
+    rows: Texts | None = None
+    metric: MetricName | None = None  # of `buffer` and `sweep`
+    heading: bool | None = None
+    x_label: str | None = None
+    y_label: str | None = None
+
+    def under(self, other: "FigureStyle") -> "FigureStyle":
+        values = {key: getattr(self if getattr(other, key) is None else other, key) for key in FigureStyle.model_fields}
+        return FigureStyle(**values | {"colours": (self.colours or {}) | (other.colours or {})})
+
+
+class FigureStyles(FigureStyle):
+    """For all of a table's figures; and under the name of a kind, for that kind."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, FigureStyle] = Field(init=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        known = [*cls.model_fields, *get_args(FigureKind)]
+        if isinstance(values, dict) and (others := [key for key in values if key not in known]):
+            raise ValueError(str(unknown("key", others[0], known)))
+        return values
+
+    def of(self, kind: str) -> FigureStyle:
+        return self.under(self.__pydantic_extra__.get(kind, FigureStyle()))
 
 
 class Row(Strict):

@@ -11,9 +11,9 @@ from oclbench.specs.runs import Setup
 from oclbench.specs.tables import SMOKE_BUFFERS, Row, Scenario
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_text
-from oclbench.support.hashes import digest
-from oclbench.support.spelling import spelling_key
 from oclbench.support.validation import Strict, read_toml
+from oclbench.support.values import digest
+from oclbench.support.wording import spelling_key
 
 SETTINGS_FORMAT = 1
 

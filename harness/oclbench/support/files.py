@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from oclbench.support.errors import InputError
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 
 LEASE_SECONDS = 120  # of silence from another machine; its clock and its cache of the folder may both lag
 

@@ -1,6 +1,7 @@
-"""A run in miniature, on noise: enough to see what a method's step does, with no dataset at hand."""
+"""A run in miniature, on noise: to see what a method's step does with no dataset at hand, and to warm a process up."""
 
 import dataclasses
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ _SIZE = 8
 _WELL_INTO_A_TASK = 1000
 _TINY_NETWORK = {"network": "tiny", "width": 4, "input_size": 0, "precision": "fp32"}
 _PLAIN_STREAM = {"epochs": 1, "validation": 0.0, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
+_MOST_STEPS = 8
+_MOST_SIZES = 256
 
 
 class DryRun:
@@ -92,3 +95,27 @@ def as_fed(images: torch.Tensor, setup: Setup) -> torch.Tensor:
 
 def _noise_features(setup: Setup, count: int) -> torch.Tensor:
     return torch.rand(count, network_of(setup).head.in_features, generator=torch.Generator().manual_seed(0))
+
+
+def warm_up(setup: Setup, method: type[Method], device: torch.device, *, every_size: bool = False) -> None:
+    """cuDNN makes a plan for each shape, so a GPU rehearses at life size.
+
+    With `every_size`, a method that may split its batches by task meets each number of images once.
+    """
+    with suppress(Exception):  # the run itself will meet the cause, and record it
+        dry_run = DryRun(setup, method, device, life_size=device.type == "cuda")
+        learner, settings = dry_run.learner, setup.settings
+        replayed = min(setup.buffer, settings.replay_batch)
+        growing = min(-(-replayed // settings.batch_size), _MOST_STEPS) if device.type == "cuda" else 0
+        for _ in range(growing):  # the replay batch grows as the buffer fills
+            learner.step(learner.stream.phases[0][0])
+        learner.context.step_in_task = 0
+        learner.step(dry_run.skip_to(2))  # with two past tasks, every solver has work
+        if every_size and device.type == "cuda" and Need.TASKS in method.needs:
+            _pass_each_size(learner, min(settings.batch_size + replayed, _MOST_SIZES))
+
+
+def _pass_each_size(learner: Learner, most: int) -> None:
+    for count in range(most, 0, -1):
+        batch = learner.feed.batch(np.arange(count) % len(learner.feed.labels))
+        learner.method.cross_entropy(batch).backward()

@@ -17,13 +17,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from oclbench.data.held_out import is_scored
+from oclbench.data.canonical import is_scored
 from oclbench.data.store import Dataset, Split
 from oclbench.networks import Network
 from oclbench.networks.pretrained.bodies import AT_ONCE
 from oclbench.specs.runs import Setup
 from oclbench.support.files import replacing
-from oclbench.support.hashes import digest
+from oclbench.support.values import digest
 from oclbench.training.device import choose_kernels, device_name, uses_tf32
 from oclbench.training.feed import FeaturedSplit
 from oclbench.training.randomness import seeded

@@ -27,8 +27,7 @@ from oclbench.training.randomness import (
     set_torch_random_state,
     torch_random_state,
 )
-from oclbench.training.recording.meter import Meter
-from oclbench.training.recording.traces import Tracer
+from oclbench.training.recording.traces import Meter, Tracer
 from oclbench.training.registry import Registry, network_of
 from oclbench.training.state.snapshots import SnapshotError, capture, restore
 from oclbench.training.state.walk import held, settle

@@ -12,19 +12,19 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from oclbench.networks import Architecture, Network, build_network
-from oclbench.networks import built_in as built_in_networks
+from oclbench.networks import architecture as built_in_networks
 from oclbench.networks.pretrained.bodies import pretrained_network
 from oclbench.specs.plugins import OFFERED, Plugin, installed_plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.settings import Options
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
-from oclbench.support.spelling import choose, spelling_key
-from oclbench.training.interface import policies
+from oclbench.support.wording import choose, spelling_key
+from oclbench.training.interface import buffer
 from oclbench.training.interface.add_on import AddOn
+from oclbench.training.interface.buffer import BufferPolicy
 from oclbench.training.interface.method import Method
-from oclbench.training.interface.policies import BufferPolicy
-from oclbench.training.pairs.pairing import paired, split_pair
+from oclbench.training.pairs.pair import paired, split_pair
 
 ENTRY_POINTS = "oclbench.plugins"
 _PACKAGE = "oclbench_methods"
@@ -58,7 +58,7 @@ class Registry:
 
     @property
     def buffer_policies(self) -> dict[str, type[BufferPolicy]]:
-        return _defined(policies, BufferPolicy) | self._plugged_in(BufferPolicy)
+        return _defined(buffer, BufferPolicy) | self._plugged_in(BufferPolicy)
 
     def given(self, kind: type) -> list[str]:
         """The names from plug-ins that the user handed over, and not from those that happen to be installed."""
@@ -113,7 +113,7 @@ class Registry:
             Method: built_in_methods(),
             AddOn: built_in_add_ons(),
             Architecture: _defined(built_in_networks, Architecture),
-            BufferPolicy: _defined(policies, BufferPolicy),
+            BufferPolicy: _defined(buffer, BufferPolicy),
         }
         owners = {spelling_key(name): f"a built-in {_KINDS[kind]}" for name in built_in[kind]}
         for other in self.plugins:

@@ -10,7 +10,7 @@ from oclbench.planning.unmatched import Chosen
 from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tuned import TunedSettings
 from oclbench.support.errors import ArgumentError, InputError
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench.tuning.search import Search
 
 

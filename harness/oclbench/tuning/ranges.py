@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from oclbench.specs.runs import Setup
-from oclbench.specs.settings import Settings, declared
-from oclbench.specs.typed import as_typed
+from oclbench.specs.settings import Settings, as_typed, declared
 from oclbench.support.errors import InputError
 
 _RATES = {"sgd": (0.003, 0.3), "adam": (3e-5, 3e-3), "adamw": (3e-5, 3e-3)}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from oclbench.networks.pretrained.files import how_to_supply, prepare_backbone
 from oclbench.networks.pretrained.models import described, read_weights
-from oclbench.networks.pretrained.preparing import how_to_supply, prepare_backbone
 from oclbench.specs.backbones import Backbone, backbone_name, prepared_backbone
 from oclbench.specs.runs import Setup
 from oclbench.support.errors import ArgumentError, InputError

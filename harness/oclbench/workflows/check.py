@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 from oclbench.checking.checks import CHECKS, DETERMINISM, INPUTS, POLICY_CHECKS, Check, run_check
 from oclbench.checking.determinism import network_is_deterministic
-from oclbench.checking.inputs import network_reads_only_declared_files
 from oclbench.checking.probe import Probe
+from oclbench.checking.repeatability import network_reads_only_declared_files
 from oclbench.networks import Architecture
 from oclbench.planning.keys import canonical, for_method
 from oclbench.support.errors import ArgumentError
-from oclbench.support.spelling import spelt
+from oclbench.support.wording import spelt
 from oclbench.training.interface.add_on import AddOn
+from oclbench.training.interface.buffer import BufferPolicy
 from oclbench.training.interface.method import Method
-from oclbench.training.interface.policies import BufferPolicy
 from oclbench.training.registry import Registry
 from oclbench.workflows.backbones import ready_backbones
 from oclbench.workflows.listener import Listener

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
-from oclbench.exchange.anonymity import identifying_texts
-from oclbench.exchange.bundle import write_bundle, zip_bundle
-from oclbench.exchange.imported import USUAL_TASKS, imported_record, save_alone
-from oclbench.exchange.matrix import Choices, Matrix
+from oclbench.exchange.bundle import identifying_texts, write_bundle, zip_bundle
+from oclbench.exchange.matrix import USUAL_TASKS, Choices, Matrix, imported_record, save_alone
 from oclbench.exchange.readers.dispatch import read_matrix
 from oclbench.exchange.staging import holds_something, publish, staged
 from oclbench.execution.signals import stoppable

@@ -18,7 +18,7 @@ from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import declared
 from oclbench.support.errors import ArgumentError, InputError, first_line
 from oclbench.support.reporter import Reporter
-from oclbench.support.spelling import spelling_key
+from oclbench.support.wording import spelling_key
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry

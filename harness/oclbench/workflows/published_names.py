@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from oclbench.specs.tables import is_path, load_table, table_id
-from oclbench.support.spelling import did_you_mean
+from oclbench.support.wording import did_you_mean
 
 
 def unmatched_published(tables: Iterable[str], results: Path) -> Iterator[str]:

@@ -4,7 +4,7 @@ from oclbench.records.manifests import save_manifests
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
-from oclbench.support.spelling import did_you_mean
+from oclbench.support.wording import did_you_mean
 from oclbench.workflows.requests import RemoveRequest
 from oclbench_reports.choice import select
 from oclbench_reports.gather import TableRuns, read_results

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Instanc
 
 from oclbench.specs.plugins import Plugin
 from oclbench.support.errors import ArgumentError
-from oclbench.support.spelling import unknown
 from oclbench.support.validation import Strict
+from oclbench.support.wording import unknown
 from oclbench.workflows import values
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]

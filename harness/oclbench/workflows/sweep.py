@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from oclbench.execution.estimate import shard
 from oclbench.execution.gpu_estimate import largest
 from oclbench.execution.local.worker import Worker
-from oclbench.execution.reruns import Rerun
-from oclbench.execution.schedule import Schedule
-from oclbench.execution.shards import shard
+from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.planning.plan import Plan, make_plan, missing_runs
 from oclbench.planning.request import Request
 from oclbench.records.illustrations import ILLUSTRATIONS

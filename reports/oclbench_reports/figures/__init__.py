@@ -6,7 +6,7 @@ The modules in this package import matplotlib, which is slow, so a report of tab
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench_reports.long_values import some
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from oclbench.records.illustrations import Illustration
-from oclbench.specs.figures import FigureStyle
-from oclbench.specs.tables import CellAddress, Scenario
+from oclbench.specs.tables import CellAddress, FigureStyle, Scenario
 from oclbench.support.errors import InputError
 from oclbench_reports.figures import SavedFigure, Undrawn
 from oclbench_reports.figures.illustrations import CAPTIONS, illustration_figure

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from oclbench.records.metrics import Metric, acc
 from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
+from oclbench.specs.settings import as_typed
 from oclbench.specs.tables import Row
-from oclbench.specs.typed import as_typed
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench_reports.figures.style import COLUMN, Series, new_figure
 from oclbench_reports.long_values import short_value
 

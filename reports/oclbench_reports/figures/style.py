@@ -17,7 +17,7 @@ from matplotlib.font_manager import FontProperties, findfont
 
 from oclbench.records.cells import Caveat
 from oclbench.records.record import Record
-from oclbench.specs.figures import FigureStyle
+from oclbench.specs.tables import FigureStyle
 from oclbench.support.errors import InputError
 
 COLUMN, TEXT_WIDTH = 3.3, 6.8  # inches

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from oclbench.checking.doctor.capacity import measure_capacity, table_1
 from oclbench.checking.doctor.checks import CHECKS, perform
 from oclbench.checking.doctor.findings import Diagnosis, Finding
-from oclbench.execution.local.pool import Pool
+from oclbench.data.store import Store
+from oclbench.execution.estimate import estimate_seconds
+from oclbench.execution.local.pool import Pool, free_memory, measure_memory
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
+from oclbench.planning.plan import make_plan
+from oclbench.planning.request import Request
+from oclbench.specs.runs import RunSpec, Setup
 from oclbench.support.errors import InputError, first_line, without_folders
-from oclbench.training.device import CPU, device_name
-from oclbench.training.device_trial import require_usable
+from oclbench.training.device import CPU, device_name, require_usable
 from oclbench.training.recording.environment import environment
 from oclbench.training.registry import Registry
 
@@ -108,3 +113,22 @@ def _failure(name: str, claim: str, message: str) -> Finding:
 
 def _cause(error: Exception) -> str:
     return without_folders(f"{type(error).__name__}: {first_line(error)}")[:240].removesuffix(".")
+
+
+def table_1() -> list[RunSpec]:
+    with TemporaryDirectory() as no_data:
+        return make_plan(Request(tables=["1"]), Store(Path(no_data))).runs
+
+
+def measure_capacity(runs: list[RunSpec], slot: Slot, cpu_slots: int) -> tuple[dict[str, int], float]:
+    """In a worker: how many runs of FairOCL fit, by dataset; and the seconds of all the runs, one after another."""
+    setups = list({run.setup.id: run.setup for run in runs}.values())
+    largest = {setup.data.name: setup for setup in setups if setup.method == "fairocl"}
+    fit = {name: _how_many_fit(setup, slot) if slot.gpu else cpu_slots for name, setup in largest.items()}
+    seconds = estimate_seconds(setups, slot, quickly=slot.gpu is None)
+    return fit, sum(seconds[run.setup.id] for run in runs)
+
+
+def _how_many_fit(setup: Setup, slot: Slot) -> int:
+    """One has just done so, if with little to spare."""
+    return max(1, measure_memory(setup, slot).how_many_fit(free_memory(slot)))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from oclbench.cli.views.layout import NARROW, heading, table, wrapped
-from oclbench.cli.views.output import make_console, print_json, print_lines, text_width
-from oclbench.specs.settings import Settings
-from oclbench.specs.typed import as_assignments, as_typed
+from oclbench.cli.views.output import NARROW, heading, make_console, print_json, print_lines, table, text_width, wrapped
+from oclbench.specs.settings import Settings, as_assignments, as_typed
 from oclbench.support.wording import counted
 from oclbench.workflows.listing import Items, describe_options
 

@@ -1,15 +1,43 @@
-"""What `report` and `remove` show."""
+"""What `report`, `remove`, `import`, `export` and `status` show."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, get_args
 
-from oclbench.cli.views.output import make_console
-from oclbench.support.wording import counted
+from oclbench.cli.views.output import (
+    NARROW,
+    aligned,
+    heading,
+    make_console,
+    print_json,
+    print_lines,
+    results_flag,
+    text_width,
+    wrapped,
+)
+from oclbench.records.metrics import acc, forgetting
+from oclbench.support.wording import counted, duration, percent
+from oclbench.workflows.exchange import Exported, Imported
+from oclbench.workflows.status import Cause, RunState, State
 
-if TYPE_CHECKING:  # each command imports only its own
+if TYPE_CHECKING:
     from oclbench_reports.report import Report
+
+_FIRST, _LAST = 4, 6  # the tasks shown of a larger matrix
+_MOST_SHOWN = 10
+_URGENCY: list[State] = ["hung", "failed", "diverged", "running", "stale", "queued"]
+_HEADERS = ["State", "Method", "Dataset", "Buffer", "Seed", "Progress"]
+_DETAILS: dict[Cause, str] = {
+    "plug-in changed": "its plug-in has changed since",
+    "outdated": "the data, protocol or oclbench revision has changed since",
+    "refused": "its Slurm job could not start: ",
+    "stopped": "stopped; `bench run` resumes it",
+    "job lost": "its Slurm job ended early; repeat `bench run`",
+    "not started": "not started",
+}
 
 
 def show_report(report: Report, out: Path) -> None:
@@ -29,3 +57,105 @@ def show_removed(removed: dict[str, list[str]]) -> None:
     for table, rows in removed.items():
         console.print(f"Taken out of table {table}: {'; '.join(rows)}.", soft_wrap=True)
     console.print("The records are kept. The command that added a row brings it back, with no run repeated.")
+
+
+def show_imported(imported: Imported) -> None:
+    console, record = make_console(), imported.record
+    tasks = list(range(record.tasks))
+    shown: Sequence[int | None] = tasks if record.tasks <= _FIRST + _LAST else [*tasks[:_FIRST], None, *tasks[-_LAST:]]
+    console.print(f"Read {counted(record.tasks, 'task')} from {imported.matrix.source}. Accuracy on each task:")
+    names = ["…" if task is None else str(task + 1) for task in shown]
+    lines = [["after task", *names]]
+    for count, (name, after) in enumerate(zip(names, shown, strict=True), 1):
+        row = [] if after is None else record.accuracy[after]
+        seen = shown[:count] if row else []
+        lines.append([name, *("…" if task is None else f"{row[task]:.2f}" for task in seen)])
+    for name, *cells in lines:
+        console.print(f"{name:>10} {''.join(f'{cell:>7}' for cell in cells)}".rstrip(), soft_wrap=True)
+    console.print(f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}.")
+    alone = "on its own, until a table with that column is run"
+    where = f"in these tables: {', '.join(imported.tables)}" if imported.tables else alone
+    kind = "imported and as measured with task identities" if record.task_aware else "imported"
+    console.print(f"`bench report` shows it as {kind}, {where}.")
+
+
+def show_exported(exported: Exported) -> None:
+    console, records = make_console(), counted(exported.records, "record")
+    console.print(f"Wrote {exported.path}: {records}, with their tables, plug-ins, versions and commands.")
+    if exported.identifying:
+        console.print("It holds these, which may identify you:")
+    for line in exported.identifying:
+        console.print(f"  {line}", style="yellow", soft_wrap=True)
+
+
+def show_status(runs: list[RunState], results: Path, *, as_json: bool) -> None:
+    found = Counter(run.state for run in runs)
+    counts = {state: found[state] for state in get_args(State)}
+    if as_json:
+        print_json({"counts": counts, "runs": [_as_json(run) for run in runs]})
+        return
+    width = text_width(NARROW)
+    if not runs:
+        nothing = f"Nothing has been run in {results}. Name another folder with --results."
+        print_lines(make_console(), wrapped(nothing, width))
+        return
+    summary = [f"{count} {state}" for state, count in counts.items() if count or state not in ("stale", "hung")]
+    lines = heading(f"{', '.join(summary)}.", width) + _refusals(runs, width) + _unfinished(runs, width)
+    if counts["done"] == len(runs):
+        lines.append(f"For tables and figures: bench report{results_flag(results)}")
+    print_lines(make_console(), lines)
+
+
+def _refusals(runs: list[RunState], width: int) -> list[str]:
+    refused, lines = dict[str, list[RunState]](), []
+    for run in runs:
+        if run.cause == "refused":
+            refused.setdefault(run.message, []).append(run)
+    for reason, own in refused.items():
+        lines += ["", f"{counted(len(own), 'run')} could not start under Slurm:", *wrapped(reason, width, lead="  ")]
+        lines += ["Mend that, and repeat `bench run`. A log:", f"  {own[0].log}"]
+    return lines
+
+
+def _unfinished(runs: list[RunState], width: int) -> list[str]:
+    """Every run that is under way, and the first few of each other state."""
+    shown, seen = [], Counter[str]()
+    unfinished = (run for run in runs if run.state != "done" and run.cause != "refused")
+    for run in sorted(unfinished, key=lambda run: (_URGENCY.index(run.state), not _is_under_way(run))):
+        seen[run.state] += not _is_under_way(run)
+        if seen[run.state] <= _MOST_SHOWN:
+            shown.append(run)
+    if not shown:
+        return []
+    header, *rows = aligned([_HEADERS, *map(_row, shown)])
+    indent = max(map(len, (header, *rows))) + 2
+    lines = ["", f"{header.ljust(indent)}Detail".rstrip(), "─" * max(indent + len("Detail"), min(width, NARROW))]
+    for run, row in zip(shown, rows, strict=True):
+        beside = (row.ljust(indent) + _detail(run)).rstrip()
+        lines += [beside] if len(beside) <= width else [row, *wrapped(_detail(run), width, lead="  ")]
+        lines += [f"  log: {run.log}"] if run.log else []
+    more = [f"{count - _MOST_SHOWN} more {state}" for state, count in seen.items() if count > _MOST_SHOWN]
+    return lines + (wrapped(f"… and {', '.join(more)}. --json lists every run.", width) if more else [])
+
+
+def _is_under_way(run: RunState) -> bool:
+    return run.cause in ("claimed", "stopped") or run.progress is not None
+
+
+def _detail(run: RunState) -> str:
+    if run.state != "running" or run.message:
+        return _DETAILS.get(run.cause, "") + run.message
+    if run.progress is None:
+        return "starting"
+    return "" if run.seconds_left is None else f"roughly {duration(run.seconds_left)} left"
+
+
+def _row(run: RunState) -> list[object]:
+    share = "" if run.progress is None else percent(run.progress)
+    return [run.state, run.method, run.dataset, run.buffer, run.seed, share]
+
+
+def _as_json(run: RunState) -> dict[str, Any]:
+    share = f"{run.progress:.0%}" if run.cause == "claimed" and run.progress is not None else ""
+    kept = {key: value for key, value in vars(run).items() if key not in ("cause", "message")}
+    return kept | {"detail": ", ".join(filter(None, (share, _detail(run)))), "log": str(run.log or "")}

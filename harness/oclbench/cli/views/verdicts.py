@@ -7,8 +7,19 @@ from itertools import compress
 from pathlib import Path
 from statistics import fmean
 
-from oclbench.cli.views.layout import WIDE, fits, heading, table, wrapped
-from oclbench.cli.views.output import make_console, print_json, print_lines, print_table, results_flag, text_width
+from oclbench.cli.views.output import (
+    WIDE,
+    fits,
+    heading,
+    make_console,
+    print_json,
+    print_lines,
+    print_table,
+    results_flag,
+    table,
+    text_width,
+    wrapped,
+)
 from oclbench.records.metrics import abbreviations
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest, power_note

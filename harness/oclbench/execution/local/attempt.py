@@ -1,19 +1,31 @@
-"""One try at a run, as the command sees it: claim it, hand it to a worker, and watch until it ends."""
+"""One try at a run: claim it, hand it to a worker, watch for a hang, and decide whether to try it again."""
 
 import threading
+import time
+from collections.abc import Callable, Set
 from concurrent.futures import wait
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from oclbench.execution.claims import RunLease
 from oclbench.execution.job import Job, JobConfig, JobReport
-from oclbench.execution.local.deaths import cause_of_death
-from oclbench.execution.local.vitals import Vitals
-from oclbench.execution.local.worker import Worker
+from oclbench.execution.local.worker import Worker, cause_of_death
 from oclbench.records.record import Record, saved_record
 from oclbench.specs.runs import RunSpec
-from oclbench.training.device_trial import UnusableDeviceError
+from oclbench.support.wording import duration
+from oclbench.training.device import UnusableDeviceError
+
+Gpu = str | None  # None is the CPU
+_LEAST_IDLE_SECONDS, _LEAST_BUSY_SECONDS = 30.0, 600.0
+_IDLE_SECONDS_AT_START, _BUSY_SECONDS_AT_START = 90.0, 3600.0  # a network file system can keep an import waiting
+_LEAST_PAUSE_SECONDS = 10.0
+_TIMES_THE_LONGEST_PAUSE = 10
+_TIMES_THE_WHOLE_RUN = 3  # a pass between tasks may cost as much as training did
+_SECONDS_BETWEEN_SAMPLES = 2.0
+_IDLE_SHARE = 0.01  # of one core
+_LONGEST_LAP = 5.0  # more than that between two looks, and the watcher was suspended too
 
 
 class Listener(Protocol):
@@ -93,3 +105,64 @@ def _watch(job: Job, worker: Worker, lease: RunLease, listener: Listener, stoppi
     if (record and record.status == "failed") or (job.status() or status).is_spent:
         worker.stop()  # after a CUDA error, a process is of no further use
     return record
+
+
+@dataclass(eq=False)
+class Pending:
+    """A run that has no final record yet."""
+
+    spec: RunSpec
+    replaces: Record | None
+    alone: bool = False
+    _failed_on: set[Gpu] = field(default_factory=set)
+    _failed_alone_on: set[Gpu] = field(default_factory=set)
+
+    def may_try(self, gpu: Gpu, gpus: Set[Gpu]) -> bool:
+        """The GPUs where it has failed come last."""
+        return gpu in ((gpus - self._failed_on) or (gpus - self._failed_alone_on) or gpus)
+
+    def after_failure(self, gpu: Gpu, *, was_alone: bool, gpus: Set[Gpu], proven: Set[Gpu]) -> str | None:
+        """How it will be tried again; None if it will not be. `proven` are the GPUs that have finished some run."""
+        self._failed_on.add(gpu)
+        if was_alone:
+            self._failed_alone_on.add(gpu)
+        if gpus <= self._failed_alone_on or (len(self._failed_on) > 1 and self._failed_alone_on & proven):
+            return None
+        self.alone = len(self._failed_on) > 1 or gpus <= self._failed_on
+        return "alone" if self.alone and not was_alone else "on another GPU"
+
+
+class Vitals:
+    def __init__(self, cpu_seconds: Callable[[], float]) -> None:
+        self._cpu_seconds, self._looked = cpu_seconds, time.monotonic()
+        self._beats, self._whole_seconds = 0, 0.0
+        self._silent = self._idle = self._longest_pause = 0.0
+        self._sampled, self._used = 0.0, -1.0
+
+    def look(self, beats: int = 0, whole_seconds: float | None = None) -> None:
+        """`beats` rises as work gets done. `whole_seconds` is what the whole run would take at its pace."""
+        before, self._looked = self._looked, time.monotonic()
+        self._silent += min(self._looked - before, _LONGEST_LAP)
+        if beats != self._beats:
+            self._longest_pause = max(self._longest_pause, self._silent) if self._beats else 0
+            self._beats, self._whole_seconds = beats, whole_seconds or 0
+            self._silent = self._idle = self._sampled = 0
+        elif (lap := self._silent - self._sampled) >= _SECONDS_BETWEEN_SAMPLES:
+            used, self._used, self._sampled = self._used, self._cpu_seconds(), self._silent
+            self._idle = self._idle + lap if abs(self._used - used) < _IDLE_SHARE * lap else 0
+
+    @property
+    def is_hung(self) -> bool:
+        usual, has_pace = _TIMES_THE_LONGEST_PAUSE * self._longest_pause, bool(self._whole_seconds)
+        idle = _LEAST_IDLE_SECONDS if has_pace else _IDLE_SECONDS_AT_START
+        busy = _LEAST_BUSY_SECONDS if has_pace else _BUSY_SECONDS_AT_START
+        is_idle = self._idle > max(idle, usual)
+        return is_idle or self._silent > max(busy, usual, _TIMES_THE_WHOLE_RUN * self._whole_seconds)
+
+    @property
+    def pause(self) -> str:
+        """Describes a pause that is long for this run. During one, the time left is not known."""
+        is_long = self._beats and self._silent > max(_LEAST_PAUSE_SECONDS, 2 * self._longest_pause)
+        if not (is_long or self.is_hung):
+            return ""
+        return f"no progress for {duration(self._silent)}, and its process is {'idle' if self._idle else 'busy'}"

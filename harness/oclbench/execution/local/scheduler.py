@@ -13,16 +13,14 @@ from joblib import Parallel, delayed
 
 from oclbench.execution.estimate import estimate_seconds
 from oclbench.execution.job import JobConfig
-from oclbench.execution.local.attempt import Listener, attempt
+from oclbench.execution.local.attempt import Gpu, Listener, Pending, Vitals, attempt
 from oclbench.execution.local.pool import NoUsableDeviceError, Pool
-from oclbench.execution.local.retries import Gpu, Pending
-from oclbench.execution.local.vitals import Vitals
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.signals import SECONDS_TO_CHECKPOINT
 from oclbench.execution.slots import Slot
 from oclbench.records.record import Record, saved_record
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.training.device_trial import UnusableDeviceError
+from oclbench.training.device import UnusableDeviceError
 
 
 class LocalScheduler:

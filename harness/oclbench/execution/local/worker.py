@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import sys
 import threading
@@ -16,12 +17,13 @@ from typing import Any, TypeVar
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
-from oclbench.execution.signals import STOPPING, held_back
+from oclbench.execution.signals import STOPPING, ForgivingStream, held_back
 from oclbench.execution.slots import Slot
-from oclbench.execution.streams import ForgivingStream
-from oclbench.support.gc_pause import uncollected
+from oclbench.specs.plugins import describe_error
+from oclbench.support.values import uncollected
 
 Result = TypeVar("Result")
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
 
 
 class Worker:
@@ -100,3 +102,15 @@ def head_start(device: str, threads: int) -> Iterator[Worker | None]:
 def _import_quickly(module: str) -> None:
     with uncollected():
         import_module(module)
+
+
+def cause_of_death(error: BaseException) -> str:
+    """loky gives the exit code only in its message, as in `{SIGKILL(-9)}` or `{EXIT(3)}`."""
+    if not (found := re.search(r"\{(\w+)\((-?\d+)\)", str(error))):
+        return f"its worker process failed: {describe_error(error)}"
+    name, code = found[1], int(found[2])
+    if code >= 0:
+        return f"its worker process ended itself with status {code}, as a call of os._exit does"
+    if name in _CRASHES:
+        return f"its worker process died of {name}, a crash in native code"
+    return f"its worker process died of {name} ({'out of memory, or ' if name == 'SIGKILL' else ''}killed)"

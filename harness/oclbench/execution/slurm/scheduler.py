@@ -18,7 +18,9 @@ from oclbench.execution.signals import stoppable
 from oclbench.execution.slots import check_spelling
 from oclbench.execution.slurm.job import SlurmJob
 from oclbench.execution.slurm.queue import (
+    JobLimitError,
     QueuedJob,
+    array_limit,
     ask_slurm,
     job_states,
     last_jobs,
@@ -26,8 +28,8 @@ from oclbench.execution.slurm.queue import (
     modified,
     note_submission,
     reaching,
+    sbatch,
 )
-from oclbench.execution.slurm.sbatch import JobLimitError, array_limit, sbatch
 from oclbench.execution.slurm.script import ScriptWriter
 from oclbench.execution.slurm.settings import SlurmSettings
 from oclbench.execution.slurm.task import Question, save_tasks

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from oclbench.execution.job import JobConfig
 from oclbench.execution.slurm.job import REQUEUE
-from oclbench.execution.slurm.options import Options, as_flags, over, resources, with_gpus
 from oclbench.execution.slurm.queue import JOB_NAME, log_file
-from oclbench.execution.slurm.settings import SlurmSettings
+from oclbench.execution.slurm.settings import Options, SlurmSettings, as_flags, over, resources, with_gpus
 from oclbench.support.errors import InputError
 
 _PYTHON_IN_THE_IMAGE = "/opt/venv/bin/python"

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from oclbench.specs.backbones import HOW_TO_NAME, PREFIX, Backbone, prepared_backbone
 from oclbench.support.errors import InputError, require_extra
-from oclbench.support.hashes import digest
-from oclbench.support.spelling import did_you_mean
+from oclbench.support.values import digest
+from oclbench.support.wording import did_you_mean
 
 
 def _require_timm() -> None:

@@ -1,9 +1,10 @@
-"""What the core lends to a method or an add-on, and the tools that both have."""
+"""What the core lends to a method or an add-on, what each must declare, and the tools that both have."""
 
 from abc import ABC
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from inspect import unwrap
 from typing import Any, ClassVar, get_type_hints
 
 import numpy as np
@@ -18,16 +19,50 @@ from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import Options, Settings
 from oclbench.training.device import upload
 from oclbench.training.feed import Feed
-from oclbench.training.graphs.tape import varies
+from oclbench.training.graphs.tape import decide, varies
 from oclbench.training.interface.augmentation import Augmentation, UnboundedAugmentation
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import Buffer
-from oclbench.training.interface.draws import Draws
 from oclbench.training.interface.needs import Need, UndeclaredError
-from oclbench.training.optimisers import make_optimiser
 from oclbench.training.randomness import generator
 from oclbench.training.recording.traces import ABSENT, Tracer
 from oclbench.training.stream import Rows, Stream
+
+
+class Draws:
+    def __init__(self, random: np.random.Generator, device: torch.device) -> None:
+        self._random = random
+        self._device = device
+
+    def __call__(self, draw: Callable[[np.random.Generator], Any]) -> Tensor:
+        """What `draw(generator)` gives, on the device. It must depend on the generator alone, and keep its shape."""
+
+        def drawn() -> NDArray[Any]:
+            values = np.array(draw(self._random))
+            return values.astype(np.float32) if values.dtype.kind == "f" else values
+
+        values = upload(decide(drawn), self._device)
+        return values.to(torch.get_default_dtype()) if values.is_floating_point() else values
+
+
+def _without_compiler(kind: type[Optimizer]) -> Any:
+    """These methods are wrapped for `torch.compile`, and importing that takes as long again as importing torch."""
+    names = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
+    plain = {name: unwrap(getattr(kind, name)) for name in names}
+    return type(kind.__name__, (kind,), plain | {"step": torch.no_grad()(unwrap(kind.step))})
+
+
+_KINDS = {
+    kind.__name__.lower(): _without_compiler(kind) for kind in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+}
+
+
+def make_optimiser(parameters: Iterable[nn.Parameter], settings: Settings, device: torch.device) -> Optimizer:
+    shared = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    shared["fused"] = device.type != "meta"  # which has no fused kernels
+    own = {"momentum": settings.momentum} if settings.optimiser == "sgd" else {}
+    optimiser: Optimizer = _KINDS[settings.optimiser](parameters, **shared, **own)
+    return optimiser
 
 
 @dataclass

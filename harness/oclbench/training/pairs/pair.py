@@ -1,29 +1,66 @@
-"""Runs a host with its add-ons."""
+"""A host and its add-ons as one method, with the options of both."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
-from functools import partial
-from typing import ClassVar
+from copy import copy, deepcopy
+from functools import cache, partial
+from typing import Any, ClassVar, Self, cast
 
+from pydantic import ValidationError, create_model, model_validator
 from torch import Tensor
 
 from oclbench.networks import Network
-from oclbench.specs.settings import Settings
-from oclbench.support.errors import SetupError
+from oclbench.specs.settings import Options, Settings
+from oclbench.support.errors import InputError, SetupError
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import BufferView
 from oclbench.training.interface.method import Method, Predictor
 from oclbench.training.interface.needs import Need
 from oclbench.training.interface.part import Context, Part
-from oclbench.training.pairs.options import PairOptions, own_options
-from oclbench.training.pairs.turns import Turns
-from oclbench.training.pairs.watcher import Altered, Watcher
+from oclbench.training.pairs.watcher import Altered, Turns, Watcher
 from oclbench.training.randomness import generator, seeded
 from oclbench.training.state.walk import held
 
 _LEAVE_OUT = "Name the other methods with --method."
+
+
+class PairOptions(Options):
+    made_for: ClassVar[tuple[type[Method], tuple[type[AddOn], ...]]]
+
+    @model_validator(mode="after")
+    def _ask_the_add_ons(self) -> Self:
+        for kind in self.made_for[1]:
+            try:
+                own_options(self, kind)
+            except ValidationError as error:
+                raise ValueError(f"{kind.name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arriving, (*self.made_for, dict(self))  # its class has no name to be imported by
+
+
+def _arriving(host: type[Method], add_ons: tuple[type[AddOn], ...], values: dict[str, Any]) -> PairOptions:
+    return options_of_pair(host, add_ons)(**values)
+
+
+@cache
+def options_of_pair(host: type[Method], add_ons: tuple[type[AddOn], ...]) -> type[PairOptions]:
+    fields: dict[str, Any] = {
+        f"{kind.name}.{key}": (field.annotation, copy(field))
+        for kind in add_ons
+        for key, field in kind.options_class().model_fields.items()
+    }
+    bases = (PairOptions,) if host.options_class() is Options else (host.options_class(), PairOptions)
+    kind = cast(type[PairOptions], create_model("PairOptions", __base__=bases, **fields))
+    kind.made_for = host, add_ons
+    return kind
+
+
+def own_options(options: Options, kind: type[Method] | type[AddOn]) -> Options:
+    own, prefix = kind.options_class(), f"{kind.name}." if issubclass(kind, AddOn) else ""
+    return own(**{key: getattr(options, prefix + key) for key in own.model_fields})
 
 
 class Pair(Method):
@@ -158,3 +195,30 @@ class Pair(Method):
                     "neither `descend`, `with_add_ons` nor its optimiser."
                 )
         return None
+
+
+@cache
+def paired(method: type[Method], add_on: type[AddOn]) -> type[Pair]:
+    """`method` may have add-ons already."""
+    host, earlier = split_pair(method)
+    if add_on in earlier:
+        raise InputError(f"{method.title} has {add_on.title} already.")
+    members = {
+        "name": f"{method.name}+{add_on.name}",
+        "title": f"{method.title} + {add_on.title}",
+        "paper": "; ".join(filter(None, (method.paper, add_on.paper))),
+        "revision": method.revision + add_on.revision_on(host),
+        "needs": method.needs | add_on.needs,
+        "replays": host.replays,
+        "readings": host.readings,
+        "cheaper": host.cheaper,
+        "host_class": host,
+        "add_on_classes": (add_ons := (*earlier, add_on)),
+        "__annotations__": {"options": options_of_pair(host, add_ons)},
+    }
+    return type(f"{method.__name__}With{add_on.__name__}", (Pair,), members)
+
+
+def split_pair(method: type[Method]) -> tuple[type[Method], tuple[type[AddOn], ...]]:
+    """The host and the add-ons. A plain method is its own host."""
+    return (method.host_class, method.add_on_classes) if issubclass(method, Pair) else (method, ())

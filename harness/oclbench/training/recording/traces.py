@@ -1,13 +1,13 @@
-"""Short traces of a run. Values wait on the device, and are read between steps, a window at a time."""
+"""What is measured while a run trains: short traces of values, and the images that pass through its networks."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oclbench.records.record import Trace
 from oclbench.training.stream import Rows
@@ -68,3 +68,25 @@ class Tracer:
         self.traces = {name: Trace(**trace) for name, trace in snapshot["done"].items()}
         for name, pairs in snapshot["waiting"].items():
             self._waiting[name] = [(values.to(device), np.array(at, np.int64)) for values, at in pairs]
+
+
+class Meter:
+    """A forward hook. An image counts as backward each time a gradient passes through it."""
+
+    def __init__(self) -> None:
+        self.forward = 0
+        self.backward = 0
+        self.running = False
+
+    def __call__(self, _module: nn.Module, _inputs: object, features: Tensor) -> None:
+        if self.running:
+            self.forward += len(features)
+            if features.requires_grad:
+                features.register_hook(self._count_backward)
+
+    def _count_backward(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self.backward += len(gradient)
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self  # a teacher's passes are the method's too

@@ -20,9 +20,8 @@ from oclbench.specs.settings import Options
 from oclbench.training.feed import Feed
 from oclbench.training.interface.augmentation import Augmentation
 from oclbench.training.interface.buffer import Buffer
-from oclbench.training.interface.draws import Draws
 from oclbench.training.interface.method import Method
-from oclbench.training.interface.part import Context, Part
+from oclbench.training.interface.part import Context, Draws, Part
 from oclbench.training.randomness import host_random_state
 
 _CODE = (type, ModuleType, partial, RemovableHandle, StandIn)

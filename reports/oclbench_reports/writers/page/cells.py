@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from oclbench.records.commands import completed
+from oclbench.records.manifests import completed
 from oclbench.records.metrics import metric
+from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress
-from oclbench.specs.typed import as_assignments
 from oclbench_reports.keys import macro_key
 from oclbench_reports.listings import difference_text, metric_name
 from oclbench_reports.sheet import Sheet

@@ -8,7 +8,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from oclbench.specs.tables import CellAddress, Scenario
-from oclbench.support.grouping import grouped
+from oclbench.support.values import grouped
 from oclbench_reports.comparison import ComparedCell, Comparison
 from oclbench_reports.gather import TableRuns
 
