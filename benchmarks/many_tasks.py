@@ -19,9 +19,9 @@ import numpy as np
 
 from oclbench.data.store import Store
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.manifests import save_manifests
 from oclbench.records.record import Cost, Record, Trace
+from oclbench.specs.selection import Selection
 
 METHODS = ["er", "er-ace", "der", "der++", "er-mkd", "cls-er", "gem", "a-gem", "pocl", "fairocl"]
 SEEDS, CLASSES, TEST_IMAGES = 10, 100, 10_000
@@ -29,7 +29,7 @@ COMMANDS = ["status", "report --tables-only", "report"]
 
 
 def write_results(folder, tasks, every_matrix=False):
-    request = Request(
+    request = Selection(
         protocol="fairocl",
         methods=METHODS,
         datasets=["cifar100"],

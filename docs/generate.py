@@ -17,13 +17,13 @@ from statistics import fmean
 from typing import Any
 
 import oclbench
+from oclbench.api.setting_up import describe_options
 from oclbench.cli.main import main
 from oclbench.records.cells import CellRuns
 from oclbench.records.gains import Pairing
 from oclbench.records.metrics import metric, metric_names
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed
-from oclbench.workflows.listing import describe_options
 from oclbench_reports.findings import findings_of
 from oclbench_reports.gather import Results, read_results
 from oclbench_reports.verification import Verification, verify

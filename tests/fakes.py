@@ -6,9 +6,9 @@ import numpy as np
 
 from oclbench.data.store import DESCRIPTION, Description
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.manifests import save_manifests
 from oclbench.records.record import Cost, Execution, Record, Trace
+from oclbench.specs.selection import Selection
 from oclbench.support.files import write_json
 from support import STORE
 
@@ -17,7 +17,7 @@ RESULTS = Path("results")
 
 def planned(*tables, **request):
     """Leaves the manifests that `bench run` would, and returns its runs."""
-    plan = make_plan(Request(tables=list(tables), **request), STORE)
+    plan = make_plan(Selection(tables=list(tables), **request), STORE)
     save_manifests(plan.manifests, RESULTS)
     return plan.runs
 

@@ -9,8 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import typer
 from PIL import Image
 
+from oclbench.cli.main import app
+from oclbench.cli.options import selection_of
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
 from oclbench.specs.runs import RunSpec
@@ -80,3 +83,16 @@ def write_class_folders(root, images, labels, names=None, suffix="png"):
         folder = Path(root, names[label] if names else str(label))
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.{suffix}")
+
+
+def flags_in(words):
+    """The value of each flag on a command line, without running it."""
+    command, context = typer.main.get_command(app), None
+    while hasattr(command, "commands"):
+        context = typer.Context(command, parent=context)
+        command, words = command.commands[words[0]], words[1:]
+    return command.make_context(command.name, words, parent=context).params
+
+
+def selection_in(words):
+    return selection_of(flags_in(words))

@@ -9,10 +9,10 @@ from rich.console import Console
 from fakes import RESULTS, finish
 from oclbench.cli.views.summary import print_summary
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.manifests import save_manifests
 from oclbench.records.record import load_records
 from oclbench.specs.plugins import read_plugin
+from oclbench.specs.selection import Selection
 from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.training.registry import BUILT_IN
 from oclbench_reports.gather import read_results
@@ -91,7 +91,7 @@ def test_the_control_is_planned_for_the_row_as_it_runs(add_on, asked, times):
     Path("mine.py").write_text(PLUGIN)
     cell = {"protocol": "demo", "methods": ["er"], "datasets": ["digits"], "buffers": [50], "equal_compute": True}
     registry = BUILT_IN.with_plugin(read_plugin(Path("mine.py")))
-    plan = make_plan(Request(**cell, add_ons=[add_on], registry=registry, **asked), STORE)
+    plan = make_plan(Selection(**cell, add_ons=[add_on], plugins=registry.plugins, **asked), STORE)
     (control,) = (entry for entry in plan.entries if entry.setup.method == "er+repeat")
     assert dict(control.setup.options)["repeat.times"] == pytest.approx(times, abs=0.02)
     assert control.label.startswith("ER (control for ER + ")
@@ -102,7 +102,7 @@ def outputs(images):
     (folder := RESULTS / "papers" / "mine").mkdir(parents=True)
     for name, text in (("t.toml", TABLE), ("paper.toml", PAPER), ("numbers.csv", NUMBERS)):
         (folder / name).write_text(text)
-    plan = make_plan(Request(tables=[str(folder / "t.toml")]), STORE)
+    plan = make_plan(Selection(tables=[str(folder / "t.toml")]), STORE)
     save_manifests(plan.manifests, RESULTS)
     for run in plan.runs:
         if count := images.get((run.setup.method, run.setup.buffer), 1000):

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from oclbench import InputError
+from oclbench.planning.cells import completed
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.specs.plugins import read_plugin
+from oclbench.specs.selection import Selection
 from oclbench.training.registry import BUILT_IN
 from support import STORE, run_of, spec_of
 
@@ -26,7 +27,7 @@ def plan_of(text="", registry=OWN, **asked):
         if "tables" in asked
         else {"protocol": "demo", "datasets": ["digits"], "buffers": [50]}
     )
-    return make_plan(Request(**where | asked, registry=registry).completed(), STORE)
+    return make_plan(completed(Selection(**where | asked, plugins=registry.plugins)), STORE)
 
 
 def layout(plan):

@@ -11,6 +11,8 @@ import pytest
 import torch
 from PIL import Image
 
+import oclbench
+from oclbench.api.backbones import ready_backbones
 from oclbench.data.store import Store
 from oclbench.execution.estimate import run_cost
 from oclbench.execution.job import Job, JobConfig
@@ -27,8 +29,6 @@ from oclbench.support.reporter import Reporter
 from oclbench.training.features import FeatureCache
 from oclbench.training.learner import Learner
 from oclbench.training.registry import BUILT_IN, method_of, network_of
-from oclbench.workflows.backbones import prepare_weights, ready_backbones
-from oclbench.workflows.requests import PrepareRequest
 from support import CPU, STORE, flat, noise
 
 NAME = "timm:test_resnet.mine"
@@ -49,7 +49,7 @@ def saved_model(path, architecture="test_resnet", seed=0):
 
 
 def prepare(name=NAME, source=None, **request):
-    return prepare_weights(PrepareRequest(name=name, source=source, **request), Reporter())
+    return oclbench.prepare(name, source, **request, listener=Reporter())
 
 
 @pytest.fixture(scope="module")

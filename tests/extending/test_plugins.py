@@ -82,8 +82,8 @@ def test_a_method_joins_a_table_goes_stale_and_is_exported(bench):
 
 
 def test_published_numbers_stand_beside_it_as_published(bench):
-    archive_plugins(files := {read_plugin(MINE): MINE}, files, Path("results"))
-    for run in planned("1", methods=["er-la", "er"], datasets=["cifar10"], buffers=[200], registry=with_mine()):
+    archive_plugins([read_plugin(MINE)], Path("results"))
+    for run in planned("1", methods=["er-la", "er"], datasets=["cifar10"], buffers=[200], plugins=with_mine().plugins):
         finish(run, 50.0)
     assert bench("report", "--table", 1, "--tables-only")[0] == 0
     found = rows("1")

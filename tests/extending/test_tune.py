@@ -7,9 +7,10 @@ import numpy as np
 import optuna
 import pytest
 
-from oclbench.planning.request import Request, choose_cells
+from oclbench.planning.cells import choose_cells
 from oclbench.records.record import Record
 from oclbench.specs.plugins import read_plugin
+from oclbench.specs.selection import Selection
 from oclbench.specs.tables import Row, Scenario
 from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.support.errors import InputError
@@ -67,7 +68,7 @@ class Switch(SGD):
 
 def search_of(method, ranges=None, registry=BUILT_IN, **overrides):
     cell = {"protocol": "demo", "datasets": ["digits"], "buffers": [50]}
-    request = Request(**cell, methods=[method], overrides=overrides, registry=registry)
+    request = Selection(**cell, methods=[method], overrides=overrides, plugins=registry.plugins)
     return Search(*choose_cells(request, STORE)[1][0], 0.1, 1, ranges or {})
 
 

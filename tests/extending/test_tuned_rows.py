@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 
 from fakes import RESULTS, finish
+from oclbench.planning.cells import choose_cells
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request, choose_cells
 from oclbench.records.manifests import save_manifests
 from oclbench.records.record import Record
+from oclbench.specs.selection import Selection
 from oclbench.specs.tuned import Tuned, TunedSettings, load_tuned
 from oclbench.support.errors import InputError
 from oclbench.tuning.campaign import Campaign
@@ -29,7 +30,7 @@ def table(rows=ER, more="", column="", dataset="micro", protocol="demo", name="t
 def tune(*files, earlier=None, ranges=None, **request):
     """Four made-up trials a cell, of which the second wins. Returns the file as it is read back, and the searches."""
     earlier = earlier or TunedSettings()
-    campaign = Campaign(choose_cells(Request(tables=list(files), **request), STORE)[1], 0.1, 1, ranges or {}, earlier)
+    campaign = Campaign(choose_cells(Selection(tables=list(files), **request), STORE)[1], 0.1, 1, ranges or {}, earlier)
     for search in (search for stage in campaign.stages() for search in stage):
         runs = zip((entry.runs[0] for entry in search.ask(4)), (10, 90, 20, 30), strict=True)
         search.tell({run.id: Record.of(run, "done", class_order=[[0]], accuracy=[[score]]) for run, score in runs})
@@ -45,7 +46,7 @@ def older(method="der++", dataset="micro", protocol="demo", row=None, **values):
 
 def plan_of(file, tuned, **request):
     tuned = TunedSettings(tuned=tuned) if isinstance(tuned, list) else tuned
-    return make_plan(Request(tables=[file], tuned=tuned, **request), STORE)
+    return make_plan(Selection(tables=[file], tuned=tuned, **request), STORE)
 
 
 def values(plan, key):

@@ -1,6 +1,7 @@
 """The Python front gives what the commands give."""
 
 import ast
+import inspect
 import json
 import re
 import subprocess
@@ -16,7 +17,7 @@ from matplotlib.figure import Figure
 import oclbench
 from oclbench.api.wording import in_python
 from oclbench.cli.main import app
-from oclbench.workflows import requests
+from oclbench.execution.resources import Resources
 from support import noise, saved_records, write_class_folders
 
 CELL = {"protocol": "demo", "dataset": "micro", "buffer": 20, "jobs": 1}
@@ -126,33 +127,12 @@ def test_no_message_keeps_a_flag_of_ours():
     assert [text for text in texts if ours & set(re.findall(r"(?<!`)--[a-z-]+", in_python(text)))] == []
 
 
-@pytest.mark.parametrize(
-    ("command", "kind", "function"),
-    [
-        ("run", requests.RunRequest, "run"),
-        ("tune", requests.TuneRequest, "tune"),
-        ("status", requests.StatusRequest, "status"),
-        ("report", requests.ReportRequest, "report"),
-        ("remove", requests.RemoveRequest, "remove"),
-        ("verify", requests.VerifyRequest, "verify"),
-        ("import", requests.ImportRequest, "import_matrix"),
-        ("export", requests.ExportRequest, "export"),
-        ("check", requests.CheckRequest, "check"),
-        ("doctor", requests.DoctorRequest, "doctor"),
-        ("list", requests.ListRequest, "available"),
-        ("prepare", requests.PrepareRequest, "prepare"),
-    ],
-)
-def test_each_flag_is_an_argument_and_both_reach_the_request(command, kind, function):
-    flags = {each.name for each in commands()[command].params} - {
-        "json",
-        "in_full",
-    }  # these choose only what is printed
-    arguments = dict(getattr(oclbench, function).__annotations__)
-    if more := arguments.pop("more", None):
-        arguments |= more.__args__[0].__annotations__
-    assert flags == arguments.keys() - {"return"}
-    assert flags <= kind.model_fields.keys()
+@pytest.mark.parametrize("command", sorted(commands().keys() - {"completion", "data"}))
+def test_each_flag_is_an_argument(command):
+    flags = {each.name for each in commands()[command].params} - {"json", "in_full"}  # which choose what is printed
+    function = getattr(oclbench, {"import": "import_matrix", "list": "available"}.get(command, command))
+    arguments = set(inspect.signature(function).parameters) - {"listener"}
+    assert arguments - {"more"} <= flags <= arguments | set(Resources.model_fields if "more" in arguments else ())
 
 
 @pytest.mark.parametrize("code", ["main(['--help']); main(['run', '-h']); main(['status'])", "oclbench.status()"])
@@ -167,7 +147,3 @@ def test_nothing_below_the_fronts_prints_or_knows_a_terminal():
     assert [
         path.name for path in files if re.search(r"(?<![\w.])print\(|import (rich|typer)|from rich", path.read_text())
     ] == []
-
-
-def test_workflows_know_no_flag():
-    assert [path.name for path in SOURCE.glob("workflows/*.py") if re.search("--[a-z]", path.read_text())] == []

@@ -1,4 +1,4 @@
-"""The docs' commands and snippets, from their own text."""
+"""The commands and snippets of today's manual, and of a frozen copy of the released one, from their own text."""
 
 import re
 import shlex
@@ -11,10 +11,11 @@ import pytest
 
 import oclbench
 import oclbench_methods
-from released.parsed import request_in
+from support import flags_in
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = ROOT / "tests/released/manual"
 SHELL_VARIABLES = {"$rate": "0.06", "$kind": "exact"}
 MADE_BY_THE_READER = ("tuned.toml", "results/papers/")  # the tutorial and test_papers.py make these
 
@@ -29,19 +30,27 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in re.findall(r"(?m)(?:^ *bench | oclbench (?=run))(.*)", text)]
 
 
-@pytest.fixture(autouse=True)
-def the_readers_files(monkeypatch, tmp_path, no_gpu_estimate):
+def with_the_released(found):
+    """Each of today's pages in which something is `found`, and each released one that has something else."""
+    today = {page.name: found(page) for page in PAGES}
+    released = [page for page in sorted(RELEASED.glob("*.md")) if found(page) != today.get(page.name)]
+    return [pytest.param(page, id=f"{page.parent.name}/{page.name}") for page in (*PAGES, *released) if found(page)]
+
+
+@pytest.fixture
+def the_readers_files(page, monkeypatch, tmp_path, no_gpu_estimate):
+    root, manual = (RELEASED, RELEASED) if page.parent == RELEASED else (ROOT, ROOT / "docs")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    shutil.copytree(ROOT / "examples", "examples")
-    shutil.copytree(ROOT / "examples/paper", ".", dirs_exist_ok=True)
-    Path("mine.py").write_text(blocks(ROOT / "docs/adding-a-method.md", "python")[0])
-    Path("smooth.py").write_text(blocks(ROOT / "README.md", "python")[0])
+    shutil.copytree(root / "examples", "examples")
+    shutil.copytree(root / "examples/paper", ".", dirs_exist_ok=True)
+    Path("mine.py").write_text(blocks(manual / "adding-a-method.md", "python")[0])
+    Path("smooth.py").write_text(blocks(root / "README.md", "python")[0])
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_each_command_is_understood_and_each_run_can_be_planned(bench, page):
+@pytest.mark.parametrize("page", with_the_released(commands))
+def test_each_command_is_understood_and_each_run_can_be_planned(bench, page, the_readers_files):
     for words in commands(page):
-        request_in(words)
+        flags_in(words)
         if words[0] in ("run", "tune") and not any(word.startswith(MADE_BY_THE_READER) for word in words):
             # With Slurm nothing is timed. It takes no --stop-after, and weighing shards takes real steps.
             line = re.sub(r" --(stop-after|shard) \S+| --debug", "", shlex.join(words))
@@ -49,8 +58,8 @@ def test_each_command_is_understood_and_each_run_can_be_planned(bench, page):
             assert status == 0, (words, printed)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_snippets_run(page):
+@pytest.mark.parametrize("page", with_the_released(lambda page: blocks(page, "python")))
+def test_the_snippets_run(page, the_readers_files):
     Path("snippets.py").write_text("\n".join(blocks(page, "python")))
     done = subprocess.run([sys.executable, "snippets.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

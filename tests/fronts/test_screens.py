@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 
 from fakes import RESULTS, finish, planned, table_file
+from oclbench.cli.options import selection_of
 from oclbench.cli.views import verdicts
 from oclbench.cli.views.output import make_console
 from oclbench.cli.views.plan import print_preview, settings_lines
 from oclbench.cli.views.summary import print_summary
 from oclbench.execution.schedule import Schedule
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.record import PREDICTOR_ADVICE, Record
+from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed
 from oclbench_reports.gather import read_results
 from oclbench_reports.next_runs import next_runs
 from oclbench_reports.verification import verify
-from released.parsed import request_in
-from support import STORE
+from support import STORE, flags_in
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +85,9 @@ def test_the_suggested_command_gives_a_claim_the_seeds_that_it_needs():
     verification = verify(read_results(RESULTS), ["rar-1"], margin=2)
     (needed,) = {test.seeds_needed for test in verification.claims} - {None}
     purpose, arguments = next_runs(verification)[0]
-    asked = request_in(["run", *arguments])
+    asked = selection_of(flags := flags_in(["run", *arguments]), seeds=flags["seeds"])
     runs = planned(
-        *asked.table, methods=asked.method, buffers=asked.buffer, seeds=asked.seeds, overrides=asked.settings
+        *asked.tables, methods=asked.methods, buffers=asked.buffers, seeds=asked.seeds, overrides=asked.overrides
     )
     assert sorted((run.setup.method, run.setup.settings.width, run.seed) for run in runs) == [
         (method, 8, seed) for method in ("scr", "scr+rar") for seed in range(needed)
@@ -113,7 +113,7 @@ def test_status_opens_with_the_counts_and_puts_trouble_first(bench):
 @pytest.fixture(scope="module")
 def plan():
     cells = {"methods": ["er", "dvc", "fairocl"], "datasets": ["cifar10", "cifar100"], "buffers": [200, 500]}
-    return make_plan(Request(protocol="fairocl", seeds=[0], **cells), STORE)
+    return make_plan(Selection(protocol="fairocl", seeds=[0], **cells), STORE)
 
 
 def test_a_dry_run_opens_with_the_plan_and_fits_80_columns(plan, capsys):
@@ -143,7 +143,7 @@ def test_a_dry_runs_settings_read_from_the_top_down_give_each_cells_own(plan):
 
 @pytest.mark.parametrize(("error", "advised"), [("the loss is not finite", True), (f"… {PREDICTOR_ADVICE}", False)])
 def test_a_lower_rate_is_not_advised_for_a_predictors_fault(capsys, error, advised):
-    plan = make_plan(Request(tables=["demo"], methods=["er"], seeds=[0]), STORE)
+    plan = make_plan(Selection(tables=["demo"], methods=["er"], seeds=[0]), STORE)
     records = {run.id: Record.of(run, "diverged", error=error) for run in plan.runs}
     print_summary(make_console(), plan, records, RESULTS)
     assert ("Try a lower lr" in capsys.readouterr().out) == advised

@@ -16,10 +16,10 @@ from fakes import RESULTS, finish, planned, pretend_prepared, row, tex
 from oclbench.cli.views.output import make_console
 from oclbench.cli.views.summary import print_summary
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.cells import CellRuns, with_seed_marks
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.record import Record, load_records
+from oclbench.specs.selection import Selection
 from oclbench_reports.gather import read_results
 from oclbench_reports.report import write_report
 from oclbench_reports.verification import verify
@@ -39,7 +39,7 @@ def own_table(*methods, dataset="micro", protocol="demo"):
 def run_added_row(final, **request):
     """As a plug-in's row is added, without the time that it takes to load one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("oclbench.planning.request.built_in_methods", lambda: {"er"})
+        patch.setattr("oclbench.planning.cells.built_in_methods", lambda: {"er"})
         for run in planned("t.toml", methods=["der"], **request):
             finish(run, final)
 
@@ -131,7 +131,7 @@ def test_of_two_unmarked_cells_one_has_all_the_seeds_of_the_other():
 
 def test_a_cell_tuned_for_other_code_is_marked_in_the_report_and_the_summary(bench, capsys):
     own_table("er", "sgd")
-    plan = make_plan(Request(tables=["t.toml"]), STORE)
+    plan = make_plan(Selection(tables=["t.toml"]), STORE)
     plan.manifests[0].cells[1].tuned_for_other_code = True
     save_manifests(plan.manifests, RESULTS)
     for run in plan.runs:
@@ -206,7 +206,7 @@ def test_an_export_tells_no_time():
 def test_one_variation_however_it_is_typed_and_a_long_value_is_cut(bench):
     own_table("er", dataset="cifar100")
     order = random.Random(0).sample(range(100), 100)
-    first = make_plan(Request(tables=["t.toml"], seeds=[0], overrides={"class_order": order}), STORE)
+    first = make_plan(Selection(tables=["t.toml"], seeds=[0], overrides={"class_order": order}), STORE)
     first.manifests[0].overrides["class_order"] = ",".join(map(str, order))  # as a stored manifest may have it
     save_manifests(first.manifests, RESULTS)
     finish(first.runs[0], 40)
@@ -245,7 +245,7 @@ def plan(tmp_path_factory):
         'title = "T"\nprotocol = "demo"\nseeds = 3\nmetrics = ["acc"]\nrows = [{ method = "er" }, { method = "sgd" }]\n'
         'columns = [{ dataset = "micro", buffers = [20] }]'
     )
-    return make_plan(Request(tables=[str(table)]), STORE)
+    return make_plan(Selection(tables=[str(table)]), STORE)
 
 
 def shuffled_folder(draw, runs):

@@ -9,9 +9,9 @@ from fakes import RESULTS, finish, planned, table_file
 from oclbench.cli.views.output import make_console
 from oclbench.cli.views.summary import print_summary
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.metrics import metric_names
 from oclbench.records.record import load_records
+from oclbench.specs.selection import Selection
 from support import STORE
 
 BOTH = '{ method = "er" }, { method = "der" }'
@@ -60,7 +60,7 @@ def test_an_added_row_goes_for_good_and_comes_back_when_asked_for(bench):
 def test_the_summary_has_the_tables_metrics_spread_and_gains(capsys):
     table_file('{ method = "er" }', 'spread = "ci95"', metrics='["backward_transfer"]')
     add_pairs()
-    plan = make_plan(Request(tables=["t.toml"], add_ons=["ema"]), STORE)
+    plan = make_plan(Selection(tables=["t.toml"], add_ons=["ema"]), STORE)
     print_summary(make_console(), plan, load_records(RESULTS)[0], RESULTS)
     printed = " ".join(capsys.readouterr().out.split())
     assert "95% confidence interval over seeds: Method Dataset Buffer Seeds BWT" in printed

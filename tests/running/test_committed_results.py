@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.manifests import load_manifests
 from oclbench.records.record import load_records
+from oclbench.specs.selection import Selection
 from oclbench.specs.tables import table_id
 from support import STORE
 
@@ -38,5 +38,5 @@ def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     stored = {run_id for cell in manifest.cells for run_id in cell.runs.values()} & records.keys()
     seeds = sorted({records[run_id].seed for run_id in stored})
     assert len(stored) >= least
-    request = Request(tables=[table], seeds=seeds, overrides=overrides)
+    request = Selection(tables=[table], seeds=seeds, overrides=overrides)
     assert stored <= {run.id for run in make_plan(request, STORE).runs}

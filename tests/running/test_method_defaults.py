@@ -7,8 +7,8 @@ import pytest
 
 import oclbench
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.specs.protocols import protocol_ids
+from oclbench.specs.selection import Selection
 from oclbench.tuning.ranges import space_of
 from support import STORE, spec_of
 
@@ -32,7 +32,7 @@ def protocol_file(general, named="", method="scr"):
 
 
 def in_table(table, method):
-    entries = make_plan(Request(tables=[table], methods=[method]), STORE).entries
+    entries = make_plan(Selection(tables=[table], methods=[method]), STORE).entries
     return [dict(each.setup.settings) | dict(each.setup.options) for each in entries if each.setup.method == method]
 
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from oclbench.api.sweep import _unmatched_published
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.specs.plugins import read_plugin
+from oclbench.specs.selection import Selection
 from oclbench.specs.settings import from_typed
 from oclbench.specs.tables import table_id
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of, load_tuned
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
 from oclbench.training.registry import BUILT_IN
-from oclbench.workflows.published_names import unmatched_published
 from support import STORE
 
 MICRO = '{ dataset = "micro", buffers = [20] }'
@@ -35,8 +35,8 @@ def table(path="t.toml", rows='{ method = "er" }', columns=MICRO, title="T", pro
     return path
 
 
-def plan_of(*tables, **request):
-    return make_plan(Request(tables=list(tables), **request), STORE)
+def plan_of(*tables, stored=(), **request):
+    return make_plan(Selection(tables=list(tables), **request), STORE, stored)
 
 
 def entry(**changes):
@@ -88,10 +88,10 @@ def test_settings_tuned_for_other_code_are_marked():
         return BUILT_IN.with_plugin(read_plugin(Path("mine.py")))
 
     file = table(rows='{ method = "mine" }')
-    code = code_of(plan_of(file, registry=registry(1)).entries[0].setup)
+    code = code_of(plan_of(file, plugins=registry(1).plugins).entries[0].setup)
     for stored, weight, is_marked in ((code, "1  # the same", False), (code, 2, True), ("", 2, False)):
         TunedSettings(tuned=[entry(method="mine", code=stored)]).save(Path("tuned.toml"))
-        plan = plan_of(file, registry=registry(weight), tuned=load_tuned(Path("tuned.toml")))
+        plan = plan_of(file, plugins=registry(weight).plugins, tuned=load_tuned(Path("tuned.toml")))
         assert [cell.tuned_for_other_code for cell in plan.manifests[0].cells] == [False, is_marked]
         assert ["tuned for other code" in warning for warning in plan.warnings] == [True] * is_marked
 
@@ -122,7 +122,7 @@ def test_a_table_takes_spellings_but_not_two_of_one_thing():
 
 
 def test_published_tables_that_answer_nothing_are_named():
-    stray, idle = unmatched_published([table(more='published = ["pocl-6", "pocl-66"]')], Path("results"))
+    stray, idle = _unmatched_published([table(more='published = ["pocl-6", "pocl-66"]')], Path("results"))
     assert "'pocl-66', which no paper here prints" in stray
     assert "has no effect" in idle
 

@@ -10,19 +10,15 @@ from fakes import pretend_prepared
 from oclbench import Options, option
 from oclbench.execution import slots
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.specs.runs import RunSpec
+from oclbench.specs.selection import Selection, seeds
 from oclbench.specs.tables import table_ids
-from oclbench.support.reporter import Reporter
-from oclbench.workflows.preflight import Preflight
-from oclbench.workflows.values import seeds
-from released.parsed import request_in
-from support import STORE, spec_of
+from support import STORE, selection_in, spec_of
 
 
 def plan_of(*tables, **request):
-    return make_plan(Request(tables=list(tables), **request), STORE)
+    return make_plan(Selection(tables=list(tables), **request), STORE)
 
 
 def setups_of(*tables, **request):
@@ -119,8 +115,7 @@ def test_a_neutral_option_added_later_keeps_old_ids():
 @pytest.mark.parametrize("request_", [{}, {"smoke": True}, {"overrides": {"mean": [0.5, 0.5, 0.5], "pocl.hd": False}}])
 def test_a_cells_command_gives_that_very_setup(request_):
     for cell in plan_of("matched", **request_).manifests[0].cells:
-        request = request_in(shlex.split(cell.command)[1:])
-        (entry,) = make_plan(Preflight(request, Reporter(), Path()).cells, STORE).entries
+        (entry,) = make_plan(selection_in(shlex.split(cell.command)[1:]), STORE).entries
         assert entry.setup.id == cell.setup
 
 

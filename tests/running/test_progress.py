@@ -12,24 +12,24 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
+from oclbench.api.running import run_selection
 from oclbench.cli.views import runs as runs_module
 from oclbench.cli.views.plan import print_time
+from oclbench.execution import executors
 from oclbench.execution.estimate import cheaper_twins
 from oclbench.execution.job import Job, JobConfig
+from oclbench.execution.listener import Listener
+from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
-from oclbench.workflows import executors
-from oclbench.workflows.listener import Listener
-from oclbench.workflows.requests import RunRequest
-from oclbench.workflows.run import run
+from oclbench.specs.selection import Selection
 from support import STORE, learner_of, spec_of
 
 
 def schedule_of(seeds, threads=1):
-    request = Request(tables=["1"], seeds=seeds, methods=["er"], datasets=["cifar10"], buffers=[200])
+    request = Selection(tables=["1"], seeds=seeds, methods=["er"], datasets=["cifar10"], buffers=[200])
     plan = make_plan(request, STORE)
     return Schedule(plan, plan.runs, [Slot(None, threads)])
 
@@ -74,7 +74,7 @@ def test_one_thread_is_timed_beside_the_runs_and_several_before_them(monkeypatch
     monkeypatch.setattr(executors, "_FEW_IMAGES", 0)
     cell = {"protocol": "demo", "method": "sgd", "dataset": "micro", "seeds": 1, "settings": {"epochs": 1000}}
     with pytest.raises(KeyboardInterrupt):
-        run(RunRequest.of(cell | {"device": "cpu", "threads": threads, "jobs": 1}), listener := Heard())
+        run_selection(Selection.of(**cell), Resources(device="cpu", threads=threads, jobs=1), listener := Heard())
     assert heard[0] == first
     assert listener.seconds > 0
 

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from oclbench.api.preflight import Preflight
+from oclbench.execution.resources import Resources
+from oclbench.specs.selection import Selection
 from oclbench.specs.tables import table_ids
 from oclbench.support.reporter import Reporter
 from oclbench.training.registry import BUILT_IN
-from oclbench.workflows.preflight import Preflight
-from oclbench.workflows.requests import RunRequest
 from support import spec_of
 
 
@@ -43,5 +44,5 @@ def test_only_der_with_rar_is_cropped():
 
 
 def test_all_leaves_their_tables_out():
-    asked = Preflight(RunRequest(table=["all"]), Reporter(), Path("results")).cells.tables
+    asked = Preflight(Selection(tables=["all"]), Resources(), Reporter(), Path("results")).selection.tables
     assert set(table_ids()) - set(asked) == {"ccl-dc-3", "mkd-3", "mose-1", "rar-1"}

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from released.parsed import request_in
 
 from fakes import RESULTS, finish, pretend_prepared, row
 from oclbench.execution.claims import LEASE_SECONDS, RunLease, live_claims
@@ -21,10 +22,9 @@ from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.records.manifests import save_manifests
 from oclbench.records.record import Record
-from released.parsed import request_in
+from oclbench.specs.selection import Selection
 from support import STORE, saved_records, spec_of, wait_until
 
 CLAIMS = Path("claims")
@@ -110,7 +110,7 @@ def test_a_holder_that_was_taken_over_notices_and_leaves_its_successor_alone(mon
 
 
 def test_shards_are_disjoint_even_and_the_same_with_or_without_data():
-    request = Request(tables=["1"], methods=["er", "er-mkd", "dvc"])
+    request = Selection(tables=["1"], methods=["er", "er-mkd", "dvc"])
 
     def split():
         plan = make_plan(request, STORE)
@@ -138,7 +138,7 @@ def test_cost_follows_the_arithmetic():
 
 def test_shards_from_different_machines_merge_by_copying(bench):
     for index in range(2):
-        plan = shard(make_plan(Request(tables=["6"], buffers=[200]), STORE), index, 2)
+        plan = shard(make_plan(Selection(tables=["6"], buffers=[200]), STORE), index, 2)
         save_manifests(plan.manifests, RESULTS)
         for run in plan.runs:
             finish(run, run.seed)

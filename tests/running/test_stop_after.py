@@ -11,11 +11,11 @@ import pytest
 from fakes import RESULTS
 from oclbench.execution import job, signals
 from oclbench.execution.job import Job, JobConfig
+from oclbench.execution.resources import duration
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.training import evaluation
 from oclbench.training.learner import Learner
-from oclbench.workflows.values import duration
 from support import STORE, run_of, spec_of
 
 

@@ -20,6 +20,7 @@ from rich.console import Console
 from oclbench.cli.views import runs
 from oclbench.execution import claims
 from oclbench.execution.job import Job, JobConfig, JobReport
+from oclbench.execution.listener import Listener
 from oclbench.execution.local.attempt import Vitals, attempt
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
@@ -32,7 +33,6 @@ from oclbench.records.record import Record, load_records
 from oclbench.support.errors import Stopped
 from oclbench.support.files import write_text
 from oclbench.training.learner import Learner
-from oclbench.workflows.listener import Listener
 from support import STORE, spec_of
 
 RESULTS = Path("results")

@@ -1,1 +1,1 @@
-"""The Python front. Each function builds a request and calls the workflow that its command does."""
+"""Each command's work, and the Python interface: plain arguments in, data out, progress to a listener."""

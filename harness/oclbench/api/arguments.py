@@ -1,73 +1,105 @@
-"""From a function's arguments to a request."""
+"""What every function of the interface does with its arguments, and with an error that they cause."""
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_origin
+
+from pydantic import TypeAdapter, ValidationError
 
 from oclbench.api.classes import is_built_in, plugin_of, require_unpatched
+from oclbench.api.wording import in_python
+from oclbench.specs.plugins import Plugin, read_plugin
+from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed, from_typed
-from oclbench.workflows.requests import Asked
-from oclbench.workflows.values import several
+from oclbench.support.advice import INTERFACE
+from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.validation import bad_argument, several
 
-Request = TypeVar("Request", bound=Asked)
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
 Methods = str | type | Iterable[str | type]
 Plugins = Iterable[StrPath | type]
 Tables = StrPath | int | Iterable[StrPath | int]
-_NAMED_OR_CLASSES = ("method", "add_ons")
 
 
-class Placement(TypedDict, total=False):
-    """Each is the flag of the same name."""
+def command(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Validates the arguments that are `Annotated` or `Literal`. Bad input is raised with no traceback of ours."""
+    signature = inspect.signature(function)
 
-    threads: int
-    executor: Literal["local", "slurm"]
-    partition: str
-    account: str
-    time: int | str
-    gpus: int | str
-    max_jobs: int
-    max_array: int
-    sbatch: Mapping[str, bool | int | str]
-    container: str
-    runtime: Literal["pyxis", "apptainer"]
-    site: StrPath
+    @wraps(function)
+    def checked(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        bound, outer = signature.bind(*arguments, **named), INTERFACE.set(INTERFACE.get() or "python")
+        try:
+            for name, value in bound.arguments.items():
+                bound.arguments[name] = _validated(signature.parameters[name], value)
+            return function(*bound.args, **bound.kwargs)
+        except InputError as error:
+            problem = error.with_traceback(None)
+            if INTERFACE.get() == "python" and not isinstance(problem, ArgumentError):
+                problem.args = (in_python(str(problem)),)
+        finally:
+            INTERFACE.reset(outer)
+        raise problem from None
 
-
-class Training(Placement, total=False):
-    precision: Literal["fp32", "bf16"]
-    graphs: bool
-    log: str | Iterable[str]
-    offline: bool
-    checkpoint_every: float
-    keep_checkpoints: bool
-    checkpoints: StrPath
+    return checked
 
 
-def request_of(kind: type[Request], arguments: Mapping[str, Any]) -> Request:
-    """From a function's `locals()`: its parameters are named as the request's fields are, and `more` has the rest."""
-    given = {name: value for name, value in arguments.items() if name in kind.model_fields} | arguments.get("more", {})
-    if "plugins" in given:
-        methods = [each for name in _NAMED_OR_CLASSES for each in several(given.get(name, []))]
-        settings = given["settings"].values() if isinstance(given.get("settings"), Mapping) else []
-        classes = [each for each in (*methods, *settings) if isinstance(each, type)]
-        for each in classes:
-            require_unpatched(each)
-        own = [*several(given["plugins"]), *(each for each in classes if not is_built_in(each))]
-        given["plugins"] = [plugin_of(each) if isinstance(each, type) else each for each in own]
-        for name in _NAMED_OR_CLASSES:
-            if not isinstance(given.get(name, ""), str):
-                given[name] = list(map(_name_of, several(given[name])))
-    for name in ("settings", "ranges"):  # as the command line would read them, so that both give the same ids
-        if isinstance(given.get(name), Mapping):
-            given[name] = {key: from_typed(as_typed(_plain(value))) for key, value in given[name].items()}
-    return kind.of(given)
+def _validated(parameter: inspect.Parameter, value: Any) -> Any:
+    if get_origin(parameter.annotation) not in (Annotated, Literal):
+        return value
+    try:
+        return parameter.default if value is None else TypeAdapter(parameter.annotation).validate_python(value)
+    except ValidationError as error:
+        raise bad_argument(parameter.name, error) from None
 
 
-def _name_of(method: Any) -> Any:
-    return method.name if isinstance(method, type) and hasattr(method, "name") else method
+def path_of(given: StrPath) -> Path:
+    return Path(given).expanduser()
+
+
+def plugins_of(given: Plugins | None) -> tuple[Plugin, ...]:
+    """From files, and from classes of a script or notebook."""
+    return tuple(
+        plugin_of(each) if isinstance(each, type) else read_plugin(path_of(each)) for each in several(given or ())
+    )
+
+
+def selection_of(
+    method: Methods | None = None,
+    add_ons: Methods | None = None,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Plugins | None = None,
+    precision: str | None = None,
+    **others: Any,
+) -> Selection:
+    """A class may stand for a method, an add-on or a setting's value. It then becomes a plug-in."""
+    if not isinstance(settings or {}, Mapping):
+        raise ArgumentError("settings", 'give a dictionary, as in {"lr": 0.1}.')
+    methods, stacks = (several(() if each is None else each) for each in (method, add_ons))
+    values = dict(settings or {}) | ({"precision": precision} if precision else {})
+    classes = [each for each in (*methods, *stacks, *values.values()) if isinstance(each, type)]
+    for each in classes:
+        require_unpatched(each)
+    return Selection.of(
+        plugins=plugins_of([*several(plugins or ()), *(each for each in classes if not is_built_in(each))]),
+        method=list(map(_plain, methods)),
+        add_ons=list(map(_plain, stacks)),
+        settings=as_if_typed(values),
+        **others,
+    )
+
+
+def as_if_typed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As the command line would read them, so that both interfaces give the same ids."""
+    return {key: from_typed(as_typed(_plain(value))) for key, value in values.items()}
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers and arrays as Python's, and a network or policy class as its name."""
-    return value.tolist() if hasattr(value, "tolist") else _name_of(value)
+    """NumPy's numbers and arrays as Python's, and a class as its name."""
+    if isinstance(value, type):
+        return getattr(value, "name", value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NoReturn
 from tqdm import tqdm
 
 from oclbench.api.wording import in_python
+from oclbench.execution.listener import Listener
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
 from oclbench.support.wording import counted
-from oclbench.workflows.listener import Listener
 
 if TYPE_CHECKING:
     from oclbench.execution.schedule import Schedule
@@ -71,3 +71,6 @@ class Notebook(Listener):
             self._shares[run_id] = max(share, self._shares.get(run_id, 0))
             self._bar.n = sum(self._shares.values())
             self._bar.refresh()
+
+
+NOTEBOOK = Notebook()  # for the functions that show no runs, and so keep no state

@@ -1,12 +1,7 @@
 """Advice is written once, in the command line's terms. This turns it into Python's."""
 
 import re
-from collections.abc import Callable
-from functools import wraps
 from typing import ParamSpec, TypeVar
-
-from oclbench.support.errors import ArgumentError, InputError
-from oclbench.workflows.requests import Asked
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -42,8 +37,6 @@ def _call(found: re.Match[str]) -> str:
 
 def _argument(flag: str, value: str | None) -> str | None:
     name = _ARGUMENTS.get(flag, flag.replace("-", "_"))
-    if name not in _fields(Asked):
-        return None
     if value is None:
         return f"`{name}`"
     key, equals, inner = value.partition("=")
@@ -55,23 +48,3 @@ def _literal(word: str) -> str:
     if word.lower() in ("true", "false"):
         return word.title()
     return word if re.fullmatch(r"[A-Z]+|[\d.]+|\[.*]", word) else f'"{word}"'
-
-
-def _fields(kind: type[Asked]) -> set[str]:
-    return set(kind.model_fields).union(*map(_fields, kind.__subclasses__()))
-
-
-def naming_arguments(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Bad input is raised from the call itself, so a notebook shows a line and not our stack."""
-
-    @wraps(function)
-    def reworded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        try:
-            return function(*arguments, **named)
-        except InputError as error:
-            problem = error.with_traceback(None)
-        if not isinstance(problem, ArgumentError):
-            problem.args = (in_python(str(problem)),)
-        raise problem from None
-
-    return reworded

@@ -1,4 +1,4 @@
-"""The `bench` command. Each subcommand imports its workflow when it runs, so `--help` needs no torch."""
+"""The `bench` command. Each subcommand imports what it needs when it runs, so `--help` needs no torch."""
 
 import os
 import sys
@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from oclbench.cli import catalogue, results, training, trust
+from oclbench.cli import results, training
 from oclbench.cli.command import BAD_INPUT, Command
 from oclbench.cli.options import flag
 from oclbench.execution.signals import guarded_output
+from oclbench.support.advice import INTERFACE
 
 app = typer.Typer(
     name="bench",
@@ -62,23 +63,26 @@ _PANELS: dict[str, dict[str, Any]] = {
         "import": results.import_,
         "export": results.export,
     },
-    "Test": {"check": trust.check, "doctor": trust.doctor},
-    "Set up": {"list": catalogue.list_, "completion": completion},
+    "Test": {"check": training.check, "doctor": training.doctor},
+    "Set up": {"list": training.list_, "completion": completion},
 }
 for _panel, _commands in _PANELS.items():
     for _name, _function in _commands.items():
         app.command(_name, cls=Command, rich_help_panel=_panel)(_function)
 _data = typer.Typer(help="Prepare datasets.")
-_data.command("prepare", cls=Command)(catalogue.prepare)
+_data.command("prepare", cls=Command)(training.prepare)
 app.add_typer(_data, name="data", rich_help_panel="Set up")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    outer = INTERFACE.set("terminal")
     try:
         with guarded_output(lambda text: print(f"bench: {text}", file=sys.stderr)):
             return _invoke(argv)
     except BrokenPipeError:
         return 1
+    finally:
+        INTERFACE.reset(outer)
 
 
 def _invoke(argv: Sequence[str] | None) -> int:

@@ -36,9 +36,9 @@ def tables() -> list[str]:
 
 def datasets(ctx: typer.Context) -> list[str]:
     from oclbench.data.store import Store
-    from oclbench.workflows.requests import WithData
+    from oclbench.execution.resources import Resources
 
-    return Store(WithData.of({"data": ctx.params.get("data")}).data).names()
+    return Store(Resources.of(data=ctx.params.get("data")).data).names()
 
 
 def protocols() -> list[str]:

@@ -1,12 +1,13 @@
 """The commands that read or move results: `status`, `report`, `remove`, `verify`, `import` and `export`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument
 
 from oclbench.cli import names
 from oclbench.cli import options as o
-from oclbench.cli.options import Count, Text, Texts, flag, request_of
+from oclbench.cli.options import Count, Text, Texts, flag, resources_of
 
 _MARGIN = "The difference from a published number that still counts as reproducing it. Default: 2."
 _JOINED = "The tables that it joins. Default: all that have its dataset and buffer size."
@@ -15,18 +16,17 @@ _ORDER = "Tasks were learned in the order of the `file`, or of the `number` in t
 _OPEN = "Where the file leaves it open"
 
 Tables = Annotated[Texts, flag("--table", "ID...", "Only these tables.", autocompletion=names.tables)]
-Margin = Annotated[float | None, flag("--margin", "POINTS", _MARGIN)]
+Margin = Annotated[float, flag("--margin", "POINTS", _MARGIN)]
 
 
-def status(json: o.Json = False, results: o.Results = None, checkpoints: o.Checkpoints = None) -> None:
+def status(json: o.Json = False, results: o.Results = "results", checkpoints: o.Checkpoints = None) -> None:
     """Show what is done, running, queued, failed or diverged."""
+    from oclbench.api.status import run_states
     from oclbench.cli.views.output import Terminal
     from oclbench.cli.views.results import show_status
-    from oclbench.workflows.requests import StatusRequest
-    from oclbench.workflows.status import status
 
-    request = request_of(StatusRequest, locals())
-    show_status(status(request, Terminal()), request.results, as_json=json)
+    resources = resources_of({"results": results, "checkpoints": checkpoints})
+    show_status(run_states(resources, Terminal()), resources.results, as_json=json)
 
 
 def report(
@@ -34,27 +34,33 @@ def report(
     out: Annotated[str, flag("--out", "DIR", "Default: bench-report.")] = "bench-report",
     tables_only: Annotated[bool, flag("--tables-only", None, "Draw no figures, which take most of the time.")] = False,
     hide: Annotated[Texts, flag("--hide", "ROW...", "Leave these rows out, by label or method.")] = None,
-    margin: Margin = None,
-    results: o.Results = None,
+    margin: Margin = 2,
+    results: o.Results = "results",
 ) -> None:
     """Turn records into tables, figures and a web page.
 
     bench report --table 1 --out paper/results
     """
+    from oclbench.api.results import report
     from oclbench.cli.views.output import Terminal
     from oclbench.cli.views.results import show_report
-    from oclbench.workflows.report import report
-    from oclbench.workflows.requests import ReportRequest
 
-    request = request_of(ReportRequest, locals())
-    assert request.out
-    show_report(report(request, Terminal()), request.out)
+    written = report(
+        table or (),
+        out=out,
+        tables_only=tables_only,
+        hide=hide or (),
+        margin=margin,
+        results=results,
+        listener=Terminal(),
+    )
+    show_report(written, Path(out).expanduser())
 
 
 def remove(
     row: Annotated[list[str], Argument(help="Their labels or methods.")],
     table: Tables = None,
-    results: o.Results = None,
+    results: o.Results = "results",
 ) -> None:
     """Take added rows out of tables, and keep their records.
 
@@ -62,32 +68,30 @@ def remove(
 
     bench remove er+mkd "ER (tuned)" --table 1
     """
+    from oclbench.api.results import remove
     from oclbench.cli.views.output import Terminal
     from oclbench.cli.views.results import show_removed
-    from oclbench.workflows.remove import remove_rows
-    from oclbench.workflows.requests import RemoveRequest
 
-    show_removed(remove_rows(request_of(RemoveRequest, locals()), Terminal()))
+    show_removed(remove(row, table or (), results=results, listener=Terminal()))
 
 
 def verify(
     table: Tables = None,
     in_full: Annotated[bool, flag("--all", None, "Every cell and claim, in place of one screen.")] = False,
     json: o.Json = False,
-    margin: Margin = None,
-    results: o.Results = None,
+    margin: Margin = 2,
+    results: o.Results = "results",
 ) -> int:
     """Set the results beside the published numbers and claims.
 
     bench verify --table pocl-6 --all
     """
+    from oclbench.api.results import verify
     from oclbench.cli.views.output import Terminal
     from oclbench.cli.views.verdicts import show_verification
-    from oclbench.workflows.report import verify
-    from oclbench.workflows.requests import VerifyRequest
 
-    request = request_of(VerifyRequest, locals())
-    show_verification(verification := verify(request, Terminal()), request.results, as_json=json, in_full=in_full)
+    verification = verify(table or (), margin=margin, results=results, listener=Terminal())
+    show_verification(verification, Path(results).expanduser(), as_json=json, in_full=in_full)
     return int(not verification.passed)
 
 
@@ -106,7 +110,7 @@ def import_(
     order: Annotated[Text, flag("--order", "KIND", _ORDER, _OPEN)] = None,
     tasks: Annotated[Count, flag("--tasks", "N", "The number of tasks in a whole run.", _OPEN)] = None,
     key: Annotated[Text, flag("--key", "NAME", "The entry, sheet, run or classifier to read.", _OPEN)] = None,
-    results: o.Results = None,
+    results: o.Results = "results",
     data: o.Data = None,
     plugins: o.Plugins = None,
 ) -> None:
@@ -116,26 +120,26 @@ def import_(
 
     bench import theirs.csv --method "Their ER" --dataset cifar10 --buffer 200 --seed 0
     """
+    from oclbench.api.exchange import import_matrix
     from oclbench.cli.views.output import Terminal
-    from oclbench.cli.views.results import show_imported
-    from oclbench.workflows.exchange import import_matrix
-    from oclbench.workflows.requests import ImportRequest
 
-    show_imported(import_matrix(request_of(ImportRequest, locals()), Terminal()))
+    run: dict[str, Any] = {"method": method, "dataset": dataset, "buffer": buffer, "seed": seed, "table": table or ()}
+    choices: dict[str, Any] = {"unit": unit, "rows": rows, "order": order, "tasks": tasks, "key": key}
+    import_matrix(
+        file, **run, **choices, replace=replace, plugins=plugins or (), results=results, data=data, listener=Terminal()
+    )
 
 
 def export(
-    out: Annotated[Text, flag("--out", "PATH", "A new folder, or a .zip file. Default: bench-export.")] = None,
+    out: Annotated[str, flag("--out", "PATH", "A new folder, or a .zip file. Default: bench-export.")] = "bench-export",
     allow_identifying: Annotated[bool, flag("--allow-identifying", None, "Export even what may identify you.")] = False,
-    results: o.Results = None,
+    results: o.Results = "results",
 ) -> None:
     """Write an anonymous bundle for reviewers.
 
     bench export --out supplement.zip
     """
+    from oclbench.api.exchange import export
     from oclbench.cli.views.output import Terminal
-    from oclbench.cli.views.results import show_exported
-    from oclbench.workflows.exchange import export
-    from oclbench.workflows.requests import ExportRequest
 
-    show_exported(export(request_of(ExportRequest, locals()), Terminal()))
+    export(out, allow_identifying=allow_identifying, results=results, listener=Terminal())

@@ -9,7 +9,7 @@ import numpy as np
 
 from oclbench.data.canonical import Labels
 from oclbench.data.store import Store
-from oclbench.planning.request import Request, choose_cells, plain_grid
+from oclbench.planning.cells import choose_cells, plain_grid
 from oclbench.planning.resolved_table import ResolvedTable
 from oclbench.planning.table_names import with_exact_names
 from oclbench.planning.tuned_rows import with_exact_entries
@@ -17,6 +17,7 @@ from oclbench.planning.unmatched import Chosen, unmatched, unused_entries
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.specs.selection import Selection
 from oclbench.specs.tables import CellAddress, load_table, table_ids
 from oclbench.support.errors import InputError
 from oclbench.training.interface.needs import Need
@@ -51,8 +52,9 @@ class Plan:
         return sorted((run for entry in self.entries for run in entry.runs), key=lambda run: run.seed)
 
 
-def make_plan(request: Request, store: Store) -> Plan:
-    grids, chosen = choose_cells(request, store)
+def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = ()) -> Plan:
+    """The runs that fill the selected cells. `stored` holds the results folder's tables, which keep their names."""
+    grids, chosen = choose_cells(selection, store, stored)
     if grids[0].overrides and not _is_variation(chosen):
         plain = {grid.id: dataclasses.replace(grid, overrides={}) for grid in grids}
         grids, chosen = list(plain.values()), [(plain[grid.id], place) for grid, place in chosen]
@@ -63,10 +65,10 @@ def make_plan(request: Request, store: Store) -> Plan:
     for grid, place in chosen:
         setup = grid.setup(place)
         setups.setdefault(setup.id, (grid.label(place), setup, grid.sources(place)))
-        more = set(request.seeds or range(grid.table.seeds)) - seeds[setup.id]
+        more = set(selection.seeds or range(grid.table.seeds)) - seeds[setup.id]
         seeds[setup.id] |= more
         if "tsne" in grid.table.figures:  # which is of one seed's features
-            drawn.add((setup.id, min(request.seeds or [0])))
+            drawn.add((setup.id, min(selection.seeds or [0])))
         if (total := total + len(more)) > _MOST_RUNS:
             raise InputError(f"That is too many runs: a plan has at most {_MOST_RUNS:,}. Ask for fewer seeds or cells.")
         if shared := seeds[setup.id] & {seed for entry in grid.tunings.get(place, ()) for seed in entry.seeds}:
@@ -76,23 +78,25 @@ def make_plan(request: Request, store: Store) -> Plan:
             label,
             setup,
             [
-                RunSpec(setup, seed, request.keep_models or (setup.id, seed) in drawn)
+                RunSpec(setup, seed, selection.keep_models or (setup.id, seed) in drawn)
                 for seed in sorted(seeds[setup.id])
             ],
             sources,
         )
         for label, setup, sources in setups.values()
     ]
-    if not request.smoke:  # whose numbers mean nothing
+    if not selection.smoke:  # whose numbers mean nothing
         require_trained_tasks((run for entry in entries for run in entry.runs), store)
 
     # Tables that need the same run share it: running Table 1 also fills Table 2. A variation fills the same
     # variation of other tables, and the plain tables wherever it changes nothing.
-    variations = [{}, overrides] if overrides and request.tables else [{}]
+    variations = [{}, overrides] if overrides and selection.tables else [{}]
     others = [
         dataclasses.replace(plain, overrides=variation)
         for plain in (
-            plain_grid(name, with_exact_names(load_table(name), store, request.registry, ""), store, request)
+            plain_grid(
+                name, with_exact_names(load_table(name), store, Registry(selection.plugins), ""), store, selection
+            )
             for name in table_ids()
         )
         for variation in variations
@@ -100,14 +104,18 @@ def make_plan(request: Request, store: Store) -> Plan:
     ]
     kinds = {(setup.method, setup.data.name, setup.buffer) for _, setup, _ in setups.values()}
     others = [grid for grid in others if any(_kind(grid, place) in kinds for place in grid.places)]
-    manifests = [grid.manifest(_resolvable(grid), seeds, request.stored) for grid in (*grids, *others)]
-    unused = unused_entries(with_exact_entries(request.tuned, store, request.registry), chosen) if request.tuned else []
+    manifests = [grid.manifest(_resolvable(grid), seeds, stored) for grid in (*grids, *others)]
+    unused = (
+        unused_entries(with_exact_entries(selection.tuned, store, Registry(selection.plugins)), chosen)
+        if selection.tuned
+        else []
+    )
     return Plan(
         entries,
         [manifest for manifest in manifests if any(cell.runs for cell in manifest.cells)],
         manifests[: len(grids)],
         any(grid.table.is_timed for grid in grids),
-        [*unmatched(chosen), *unused, *_displaced(manifests[: len(grids)], request.stored)],
+        [*unmatched(chosen), *unused, *_displaced(manifests[: len(grids)], stored)],
     )
 
 
@@ -118,7 +126,7 @@ def missing_runs(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:
 
 def empty_manifest(table: str, store: Store, registry: Registry, stored: Sequence[Manifest] = ()) -> Manifest:
     """A table's manifest with no run asked for."""
-    (grid,), _ = choose_cells(Request(tables=[table], registry=registry, stored=stored), store)
+    (grid,), _ = choose_cells(Selection(tables=[table], plugins=registry.plugins), store, stored)
     return grid.manifest(_resolvable(grid), {})
 
 

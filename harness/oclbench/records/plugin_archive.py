@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,10 +36,10 @@ class ArchivedPlugin(BaseModel):
         write_json(results / "plugins" / f"{self.digest}-{digest(values)[:8]}.plugin", values)
 
 
-def archive_plugins(used: Iterable[Plugin], files: Mapping[Plugin, Path], results: Path) -> None:
+def archive_plugins(used: Iterable[Plugin], results: Path) -> None:
     known = load_archive(results)
     for plugin in dict.fromkeys(used):
-        origin = os.path.relpath(files[plugin].resolve(), results.resolve()) if plugin in files else ""
+        origin = os.path.relpath(plugin.file.resolve(), results.resolve()) if plugin.file else ""
         archived = ArchivedPlugin(
             name=plugin.name,
             digest=plugin.digest,

@@ -55,6 +55,7 @@ class Plugin:
     sources: Sources  # a file's come first, then those beside it that it imports
     is_installed: bool = False
     pickled: PickledClass | None = field(default=None, repr=False)  # if so, `sources` is only for people to read
+    file: Path | None = field(default=None, compare=False)  # where it was read, which does not travel
 
     @property
     def is_file(self) -> bool:
@@ -107,7 +108,7 @@ def _arriving(*fields: Any) -> Plugin:
 def read_plugin(path: Path) -> Plugin:
     if path.suffix.lower() != ".py" or not path.is_file():
         raise InputError(f"There is no Python file at {path}. --plugin takes a .py file that defines a Method.")
-    return Plugin(path.name, with_siblings(path.name, read_source(path), path.parent))
+    return Plugin(path.name, with_siblings(path.name, read_source(path), path.parent), file=path)
 
 
 def installed_plugin(module: str) -> Plugin:

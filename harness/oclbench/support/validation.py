@@ -1,15 +1,16 @@
 """Turns what users write, in TOML or as arguments, into validated models, or into an error that names the key."""
 
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from oclbench.support.errors import InputError, shortened
+from oclbench.support.errors import ArgumentError, InputError, shortened
 from oclbench.support.wording import unknown
 
 MOST_BYTES = 1_000_000
@@ -59,6 +60,40 @@ class Strict(BaseModel):
     """A frozen model that refuses keys it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+
+
+class Arguments(Strict):
+    """Values that a user gives together, as flags or as a function's arguments."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True, populate_by_name=True)
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """None stands for the default. An error names the argument."""
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            known = [field.alias or key for key, field in cls.model_fields.items()]
+            raise bad_argument(name, error) if name in known else unknown("argument", name, known) from None
+
+
+def bad_argument(name: str, error: ValidationError) -> ArgumentError:
+    problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ")
+    got = "" if problem["type"] == "value_error" else f" (got {problem['input']!r})"
+    return ArgumentError(name, f"{reason[0].lower()}{reason[1:]}{got}.")
+
+
+def several(value: Any) -> list[Any]:
+    """A list of the values, whether one or several were given."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def listed(value: Any) -> list[Any]:
+    """As `several`, where commas also separate them."""
+    items = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in several(value)]
+    return [part for each in items for part in (each.split(",") if isinstance(each, str) else [each]) if part != ""]
 
 
 def validate(model: type[Model], values: Mapping[str, Any], where: str) -> Model:

@@ -13,8 +13,8 @@ from oclbench.execution.local.pool import Pool, free_memory, measure_memory
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
 from oclbench.planning.plan import make_plan
-from oclbench.planning.request import Request
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.specs.selection import Selection
 from oclbench.support.errors import InputError, first_line, without_folders
 from oclbench.training.device import CPU, device_name, require_usable
 from oclbench.training.recording.environment import environment
@@ -117,7 +117,7 @@ def _cause(error: Exception) -> str:
 
 def table_1() -> list[RunSpec]:
     with TemporaryDirectory() as no_data:
-        return make_plan(Request(tables=["1"]), Store(Path(no_data))).runs
+        return make_plan(Selection(tables=["1"]), Store(Path(no_data))).runs
 
 
 def measure_capacity(runs: list[RunSpec], slot: Slot, cpu_slots: int) -> tuple[dict[str, int], float]:

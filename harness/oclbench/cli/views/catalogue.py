@@ -1,34 +1,13 @@
-"""What `bench list` and `bench data prepare` show."""
+"""What `bench list` shows."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from oclbench.api.setting_up import Items, describe_options
 from oclbench.cli.views.output import NARROW, heading, make_console, print_json, print_lines, table, text_width, wrapped
 from oclbench.specs.settings import Settings, as_assignments, as_typed
 from oclbench.support.wording import counted
-from oclbench.workflows.listing import Items, describe_options
-
-if TYPE_CHECKING:
-    from oclbench.workflows.prepare import Prepared
 
 _ADD_ON_USE = ["Lay one over any method, as in:", "  --method er der++ --with mkd --set mkd.kd_weight=2"]
-
-
-def show_prepared(prepared: Prepared) -> None:
-    info = prepared.info
-    described = (
-        f"{info.name}, {info.classes} classes, {info.train_images:,} training and {info.test_images:,} test images "
-        f"of {info.size}×{info.size}, fingerprint {info.fingerprint}{f' ({info.caveats})' if info.caveats else ''}."
-    )
-    lines = {
-        "embedded": f"{info.name} is embedded and needs no preparing.",
-        "before": f"Already prepared: {described}",
-        "now": f"Prepared in {prepared.folder}: {described}",
-    }
-    console = make_console()
-    for line in (lines[prepared.how], *prepared.summary):  # class names may be in any script, and a terminal in ASCII
-        console.print(line.encode(console.encoding, "replace").decode(console.encoding), soft_wrap=True)
 
 
 def show_listing(what: str, items: Items, *, as_json: bool, in_full: bool) -> None:

@@ -2,11 +2,11 @@
 
 import dataclasses
 
+from oclbench.api.checking import Checked
 from oclbench.checking.checks import DETERMINISM
 from oclbench.checking.doctor.findings import Diagnosis
 from oclbench.cli.views.output import Terminal, print_json
 from oclbench.support.wording import counted, duration
-from oclbench.workflows.check import Checked
 
 _STYLES = {"ok": "green", "declared": "yellow", "skipped": "yellow", "warning": "bold yellow", "failed": "bold red"}
 _WARNING = (

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from rich.table import Table
 
-from oclbench.workflows.listener import Listener
+from oclbench.execution.listener import Listener
 
 NARROW, WIDE = 80, 120
 
@@ -36,7 +36,8 @@ class Terminal(Listener):
 
     def say(self, text: str) -> None:
         if not self.as_json:
-            self.console.print(text, soft_wrap=True)
+            encoding = self.console.encoding  # names may be in any script, and a terminal in ASCII
+            self.console.print(text.encode(encoding, "replace").decode(encoding), soft_wrap=True)
 
     def warn(self, text: str) -> None:
         print(f"bench: {text}", file=sys.stderr)

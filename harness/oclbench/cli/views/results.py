@@ -1,12 +1,12 @@
-"""What `report`, `remove`, `import`, `export` and `status` show."""
+"""What `report`, `remove` and `status` show."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from oclbench.api.status import Cause, RunState, State
 from oclbench.cli.views.output import (
     NARROW,
     aligned,
@@ -18,15 +18,11 @@ from oclbench.cli.views.output import (
     text_width,
     wrapped,
 )
-from oclbench.records.metrics import acc, forgetting
 from oclbench.support.wording import counted, duration, percent
-from oclbench.workflows.exchange import Exported, Imported
-from oclbench.workflows.status import Cause, RunState, State
 
 if TYPE_CHECKING:
     from oclbench_reports.report import Report
 
-_FIRST, _LAST = 4, 6  # the tasks shown of a larger matrix
 _MOST_SHOWN = 10
 _URGENCY: list[State] = ["hung", "failed", "diverged", "running", "stale", "queued"]
 _HEADERS = ["State", "Method", "Dataset", "Buffer", "Seed", "Progress"]
@@ -41,13 +37,9 @@ _DETAILS: dict[Cause, str] = {
 
 
 def show_report(report: Report, out: Path) -> None:
-    from oclbench_reports.figures import explanations
-
     console, figures = make_console(), counted(len(report.figures), "figure")
     for sheet in report.sheets:
         console.print(f"{out / f'table-{sheet.name}.tex'}: {sheet.fill}", soft_wrap=True)
-    for text in explanations(report.undrawn):
-        console.print(text, style="yellow", soft_wrap=True)
     console.print(f"Each table is also there as .md and .csv, beside {figures} and macros.tex.")
     console.print(f"All of it: {out / 'index.html'}, or {out / 'report.tex'}", soft_wrap=True)
 
@@ -57,35 +49,6 @@ def show_removed(removed: dict[str, list[str]]) -> None:
     for table, rows in removed.items():
         console.print(f"Taken out of table {table}: {'; '.join(rows)}.", soft_wrap=True)
     console.print("The records are kept. The command that added a row brings it back, with no run repeated.")
-
-
-def show_imported(imported: Imported) -> None:
-    console, record = make_console(), imported.record
-    tasks = list(range(record.tasks))
-    shown: Sequence[int | None] = tasks if record.tasks <= _FIRST + _LAST else [*tasks[:_FIRST], None, *tasks[-_LAST:]]
-    console.print(f"Read {counted(record.tasks, 'task')} from {imported.matrix.source}. Accuracy on each task:")
-    names = ["…" if task is None else str(task + 1) for task in shown]
-    lines = [["after task", *names]]
-    for count, (name, after) in enumerate(zip(names, shown, strict=True), 1):
-        row = [] if after is None else record.accuracy[after]
-        seen = shown[:count] if row else []
-        lines.append([name, *("…" if task is None else f"{row[task]:.2f}" for task in seen)])
-    for name, *cells in lines:
-        console.print(f"{name:>10} {''.join(f'{cell:>7}' for cell in cells)}".rstrip(), soft_wrap=True)
-    console.print(f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}.")
-    alone = "on its own, until a table with that column is run"
-    where = f"in these tables: {', '.join(imported.tables)}" if imported.tables else alone
-    kind = "imported and as measured with task identities" if record.task_aware else "imported"
-    console.print(f"`bench report` shows it as {kind}, {where}.")
-
-
-def show_exported(exported: Exported) -> None:
-    console, records = make_console(), counted(exported.records, "record")
-    console.print(f"Wrote {exported.path}: {records}, with their tables, plug-ins, versions and commands.")
-    if exported.identifying:
-        console.print("It holds these, which may identify you:")
-    for line in exported.identifying:
-        console.print(f"  {line}", style="yellow", soft_wrap=True)
 
 
 def show_status(runs: list[RunState], results: Path, *, as_json: bool) -> None:

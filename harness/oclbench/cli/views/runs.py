@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,13 +21,11 @@ from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import as_assignments
 from oclbench.support.wording import counted, duration, percent
-from oclbench.workflows.requests import TuneRequest
-from oclbench.workflows.run import RunOutcome
 
 if TYPE_CHECKING:
+    from oclbench.api.sweep import RunOutcome
+    from oclbench.api.tuning import TuneOutcome
     from oclbench.execution.schedule import Schedule
-    from oclbench.tuning.search import Search
-    from oclbench.workflows.tune import TuneOutcome
 
 _SECONDS_BETWEEN_NOTES = 60
 
@@ -167,29 +165,12 @@ class RunView(Terminal):
             if outcome.script:
                 self.say(f"\n{outcome.script}")
 
-
-class TuneView(RunView):
-    def __init__(self, request: TuneRequest) -> None:
-        super().__init__()
-        self._request = request
-
-    def searching(self, searches: Sequence[Search]) -> None:
-        request = self._request
-        trials = [int(min(request.trials, search.size)) for search in searches]
-        self.say(
-            f"Tuning {counted(len(searches), 'cell')} with {counted(max(trials), 'trial')} each: "
-            f"{counted(sum(trials) * request.seeds, 'run')}, scored on {request.validation:.0%} of the training data."
-        )
-        for search, count in zip(searches, trials, strict=True):
-            spans = "; ".join(f"{key} {span}" for key, span in search.space.items())
-            self.say(f"  {search.label}: {spans}" + f" (only {count} trials differ)" * (count < request.trials))
-
-    def show_search(self, outcome: TuneOutcome) -> None:
+    def show_search(self, outcome: TuneOutcome, out: str, *, dry_run: bool) -> None:
         if outcome.failed:
             self.say(
                 f"{counted(outcome.failed, 'run')} failed; see {outcome.logs}. The same command goes on from here."
             )
-        if outcome.failed or self._request.dry_run:
+        if outcome.failed or dry_run:
             return
         rows = [
             [each.label, str(best.trials), f"{each.scores[0][0]:.2f}", f"{best.validation_acc:.2f}", settings]
@@ -201,4 +182,4 @@ class TuneView(RunView):
         print_table(self.console, ["Cell", "Trials", "First trial", "Best", "Settings"], rows)
         for warning in (warning for search in outcome.searches for warning in search.warnings()):
             self.console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-        self.say(f"To use them, add to `bench run`: --settings {shlex.quote(str(self._request.out))}")
+        self.say(f"To use them, add to `bench run`: --settings {shlex.quote(out)}")

@@ -7,10 +7,10 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
 
 from oclbench.execution.claims import RunLease
 from oclbench.execution.job import Job, JobConfig, JobReport
+from oclbench.execution.listener import Listener
 from oclbench.execution.local.worker import Worker, cause_of_death
 from oclbench.records.record import Record, saved_record
 from oclbench.specs.runs import RunSpec
@@ -26,13 +26,6 @@ _TIMES_THE_WHOLE_RUN = 3  # a pass between tasks may cost as much as training di
 _SECONDS_BETWEEN_SAMPLES = 2.0
 _IDLE_SHARE = 0.01  # of one core
 _LONGEST_LAP = 5.0  # more than that between two looks, and the watcher was suspended too
-
-
-class Listener(Protocol):
-    def update(self, run: RunSpec, share: float, resumed_at: float) -> None: ...
-    def note(self, run: RunSpec, text: str) -> None: ...
-    def hung(self, run: RunSpec, is_hung: bool) -> None: ...
-    def finish(self, record: Record) -> None: ...
 
 
 def attempt(

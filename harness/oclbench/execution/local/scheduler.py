@@ -13,7 +13,8 @@ from joblib import Parallel, delayed
 
 from oclbench.execution.estimate import estimate_seconds
 from oclbench.execution.job import JobConfig
-from oclbench.execution.local.attempt import Gpu, Listener, Pending, Vitals, attempt
+from oclbench.execution.listener import Listener
+from oclbench.execution.local.attempt import Gpu, Pending, Vitals, attempt
 from oclbench.execution.local.pool import NoUsableDeviceError, Pool
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.signals import SECONDS_TO_CHECKPOINT
@@ -78,7 +79,7 @@ class LocalScheduler:
 
 
 @dataclass(frozen=True)
-class _Relay:
+class _Relay(Listener):
     """Passes progress on, and keeps what the scheduler itself needs of it."""
 
     listener: Listener

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from oclbench.execution.job import JobConfig
+from oclbench.execution.listener import Listener
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.signals import stoppable
 from oclbench.execution.slots import make_slots
@@ -24,12 +25,8 @@ def refuse(error: Exception) -> NoReturn:
     sys.exit(2)
 
 
-class _Log:
-    def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
-        """`bench status` reads progress from the claims."""
-
-    def hung(self, run: RunSpec, is_hung: bool) -> None:
-        """A note says so too."""
+class _Log(Listener):
+    """Writes a job's log. `bench status` reads progress from the claims."""
 
     def note(self, run: RunSpec, text: str) -> None:
         print(f"{run.id} {text}")

@@ -1,28 +1,22 @@
-"""All that a workflow tells its front while it works. Each front overrides what it shows."""
+"""All that a command tells its user while its runs go on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from oclbench.records.record import Record
+from oclbench.specs.runs import RunSpec
 from oclbench.support.reporter import Reporter
 
-if TYPE_CHECKING:  # most need torch, and a front is built before that is imported
-    from oclbench.checking.doctor.findings import Diagnosis
+if TYPE_CHECKING:  # it needs torch, and a listener is built before that is imported
     from oclbench.execution.schedule import Schedule
-    from oclbench.records.record import Record
-    from oclbench.specs.runs import RunSpec
-    from oclbench.tuning.search import Search
-    from oclbench.workflows.check import Checked
 
 
 class Listener(Reporter):
-    """Between `started` and `ended`, calls come from several threads."""
+    """Ignores progress, unless a subclass shows it. From `started` to `ended`, calls come from several threads."""
 
     def planned(self, schedule: Schedule) -> None:
-        pass
-
-    def searching(self, searches: Sequence[Search]) -> None:
         pass
 
     def started(self, schedule: Schedule) -> None:
@@ -48,9 +42,3 @@ class Listener(Reporter):
 
     def stopped(self, saved: Mapping[str, float | None]) -> None:
         """For each run with no record yet, the share that its checkpoint holds."""
-
-    def checked(self, check: Checked) -> None:
-        pass
-
-    def examined(self, diagnosis: Diagnosis) -> None:
-        """The findings so far."""

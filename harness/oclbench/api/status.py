@@ -1,11 +1,14 @@
-"""The state of every run that has a record or that some command asked for. No torch."""
+"""`status`: the state of every run that has a record or that some command asked for. No torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from oclbench.api.arguments import StrPath, command
+from oclbench.api.notebook import NOTEBOOK
 from oclbench.execution.claims import live_claims
+from oclbench.execution.resources import Resources
 from oclbench.execution.slurm.queue import QueuedJob, job_states, last_jobs, modified
 from oclbench.execution.workspace import Workspace
 from oclbench.records.cells import stale_runs
@@ -14,7 +17,9 @@ from oclbench.records.plugin_archive import archive_problems, stale_ids
 from oclbench.records.record import Record, load_records
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
-from oclbench.workflows.requests import StatusRequest
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 State = Literal["done", "running", "queued", "failed", "diverged", "stale", "hung"]
 Cause = Literal[
@@ -24,6 +29,8 @@ Cause = Literal[
 
 @dataclass(frozen=True)
 class RunState:
+    """One run, and how far it has come."""
+
     method: str
     dataset: str
     buffer: int
@@ -37,8 +44,17 @@ class RunState:
     seconds_left: float | None
 
 
-def status(request: StatusRequest, reporter: Reporter) -> list[RunState]:
-    workspace = Workspace(request.results, request.checkpoints)
+@command
+def status(results: StrPath = "results", *, checkpoints: StrPath | None = None) -> "pd.DataFrame":
+    """A row for each run that has a record or was asked for, with its `state`, the `cause` of that, and `progress`."""
+    import pandas as pd
+
+    runs = run_states(Resources.of(results=results, checkpoints=checkpoints), NOTEBOOK)
+    return pd.DataFrame(map(vars, runs), columns=list(RunState.__annotations__))
+
+
+def run_states(resources: Resources, reporter: Reporter) -> list[RunState]:
+    workspace = Workspace(resources.results, resources.checkpoints)
     records, problems = load_records(workspace.results)
     manifests, manifest_problems = load_manifests(workspace.results)
     jobs, in_slurm = dict[str, QueuedJob](), dict[QueuedJob, str]()

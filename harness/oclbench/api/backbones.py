@@ -1,28 +1,28 @@
 """Prepares pretrained backbones, when asked to and before the runs that need them."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
+from oclbench.execution.resources import Resources
 from oclbench.networks.pretrained.files import how_to_supply, prepare_backbone
 from oclbench.networks.pretrained.models import described, read_weights
 from oclbench.specs.backbones import Backbone, backbone_name, prepared_backbone
 from oclbench.specs.runs import Setup
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
-from oclbench.workflows.requests import PrepareRequest
 
 
-def prepare_weights(request: PrepareRequest, reporter: Reporter) -> Backbone:
-    name = backbone_name(request.name)
-    if request.size or request.classes:
-        reason = "it is for datasets. A run chooses a backbone's size with the setting input_size."
-        raise ArgumentError("size" if request.size else "classes", reason)
-    if not (request.source or request.replace) and (earlier := prepared_backbone(name, request.data)):
+def prepare_weights(
+    name: str, source: Path | None, resources: Resources, reporter: Reporter, *, replace: bool = False
+) -> Backbone:
+    name = backbone_name(name)
+    if not (source or replace) and (earlier := prepared_backbone(name, resources.data)):
         read_weights(earlier)
         return _announced("Already prepared", earlier, reporter)
-    backbone = described(name, request.data, own_weights=bool(request.source))
-    if request.offline and not request.source:
+    backbone = described(name, resources.data, own_weights=bool(source))
+    if resources.offline and not source:
         raise InputError(_unavailable(backbone))
-    backbone = prepare_backbone(backbone, request.source, reporter, replace=request.replace)
+    backbone = prepare_backbone(backbone, source, reporter, replace=replace)
     return _announced(f"Prepared in {backbone.folder}", backbone, reporter)
 
 

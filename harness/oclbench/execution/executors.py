@@ -8,9 +8,11 @@ from dataclasses import replace
 from oclbench.execution.estimate import cheaper_twins
 from oclbench.execution.gpu_estimate import largest, too_large
 from oclbench.execution.job import JobConfig
+from oclbench.execution.listener import Listener
 from oclbench.execution.local.pool import NoUsableDeviceError
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
+from oclbench.execution.resources import SLURM_CHOICES, Resources
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.slots import Slot, make_slots
 from oclbench.execution.slurm.scheduler import SlurmScheduler
@@ -20,16 +22,14 @@ from oclbench.specs.runs import Setup
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import counted
-from oclbench.workflows.listener import Listener
-from oclbench.workflows.requests import DoctorRequest, SlurmChoices, TrainingRequest
 
 _FEW_IMAGES = 2000
 _SECONDS_BETWEEN_POLLS = 5
 
 
 class Local:
-    def __init__(self, scheduler: LocalScheduler, request: TrainingRequest, listener: Listener) -> None:
-        self._scheduler, self._pool, self._request, self._listener = scheduler, scheduler.pool, request, listener
+    def __init__(self, scheduler: LocalScheduler, resources: Resources, listener: Listener) -> None:
+        self._scheduler, self._pool, self._resources, self._listener = scheduler, scheduler.pool, resources, listener
 
     def _try_devices(self) -> list[str]:
         """A note for each GPU that is left out. If none is left, that is bad input."""
@@ -60,7 +60,7 @@ class Local:
 
     def run(self, schedule: Schedule, known: Mapping[str, Record], *, estimate: bool = False) -> dict[str, Record]:
         schedule, listener, scheduler = self._placed(schedule), self._listener, self._scheduler
-        if self._request.graphs and not schedule.slots[0].gpu:
+        if self._resources.graphs and not schedule.slots[0].gpu:
             listener.say("CUDA graphs need a GPU, so these runs are eager.")
 
         def tell(seconds: dict[str, float]) -> None:
@@ -84,9 +84,9 @@ class Local:
     def _placed(self, schedule: Schedule) -> Schedule:
         """Several runs share a GPU, unless the user has set their number or they are timed."""
         pool, workers = self._pool, self._pool.usable
-        is_free_to_share = not (self._request.jobs or schedule.plan.is_timed)
+        is_free_to_share = not (self._resources.jobs or schedule.plan.is_timed)
         if workers[0].slot.gpu and is_free_to_share and len(schedule.missing) > len(pool.gpus):
-            for warning in pool.share(schedule.setups, graphs=self._request.graphs):
+            for warning in pool.share(schedule.setups, graphs=self._resources.graphs):
                 self._listener.warn(warning)
             workers = max(map(pool.for_runs_of, schedule.setups), key=len)
         return replace(schedule, slots=[worker.slot for worker in workers])
@@ -122,27 +122,27 @@ class Slurm:
             time.sleep(_SECONDS_BETWEEN_POLLS)
 
 
-def slurm_for(request: DoctorRequest, config: JobConfig, reporter: Reporter) -> SlurmScheduler | None:
+def slurm_for(resources: Resources, config: JobConfig, reporter: Reporter) -> SlurmScheduler | None:
     """None if the work stays on this machine."""
-    chosen = {name: getattr(request, name) for name in SlurmChoices.model_fields}
-    if request.executor != "slurm":
+    chosen = {name: getattr(resources, name) for name in SLURM_CHOICES}
+    if resources.executor != "slurm":
         if stray := next((name for name, value in chosen.items() if value), None):
             raise ArgumentError(stray, "it goes with {other} slurm.", "executor")
         return None
-    settings = slurm_settings(request.site, chosen | {"jobs": request.jobs})
-    scheduler = SlurmScheduler(settings, config, request.device, request.threads)
-    if idle := scheduler.gpu_surprise(asked_for_none=request.gpus == "0" and request.device == "auto"):
+    settings = slurm_settings(resources.site, chosen | {"jobs": resources.jobs})
+    scheduler = SlurmScheduler(settings, config, resources.device, resources.threads)
+    if idle := scheduler.gpu_surprise(asked_for_none=resources.gpus == "0" and resources.device == "auto"):
         reporter.warn(idle)
     return scheduler
 
 
 @contextmanager
 def executor_for(
-    request: TrainingRequest, config: JobConfig, listener: Listener, *, is_timed: bool, started: Worker | None = None
+    resources: Resources, config: JobConfig, listener: Listener, *, is_timed: bool, started: Worker | None = None
 ) -> Iterator[Local | Slurm]:
-    if slurm := slurm_for(request, config, listener):
+    if slurm := slurm_for(resources, config, listener):
         yield Slurm(slurm, listener)
         return
-    slots = make_slots(request.device, request.jobs, request.threads, one_per_device=is_timed)
+    slots = make_slots(resources.device, resources.jobs, resources.threads, one_per_device=is_timed)
     with LocalScheduler(slots, config, started) as scheduler:
-        yield Local(scheduler, request, listener)
+        yield Local(scheduler, resources, listener)
