@@ -59,6 +59,17 @@ def test_a_run_is_done_again_once_a_file_that_it_read_has_changed(bench, monkeyp
     assert oclbench.load_records()[["acc", "stale"]].values.tolist() == [[pytest.approx(50, abs=3), False]]
 
 
+def test_a_file_that_was_missing_counts_once_it_is_there(bench):
+    top = "try:\n    COUNT = json.load(open('local.json'))\nexcept OSError:\n    COUNT = 32"
+    Path("mine.py").write_text(METHOD.format(top=top, count="COUNT"))
+    bench(*RUN)
+    assert "1 done, 0 to run" in bench(*RUN)[1]
+    Path("local.json").write_text("0")
+    bench(*RUN)
+    assert oclbench.load_records().acc.item() < 55
+    assert "- the file local.json" in (oclbench.export() / "README.md").read_text()
+
+
 def test_a_folder_that_was_moved_away_from_its_plugin_says_so(bench):
     Path("mine.py").write_text(FROM_THE_ENVIRONMENT)
     bench(*RUN)

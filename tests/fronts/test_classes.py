@@ -210,3 +210,8 @@ def test_a_worker_gets_every_change_and_each_has_an_id_that_lasts():
     assert len(set(ids)) == 1 + len(CHANGES)
     answers = subprocess.check_output([sys.executable, "-c", RECEIVING], cwd="elsewhere", text=True).splitlines()
     assert answers == ["1 1.0"] + ["2 1.0"] * len(CHANGES)
+
+
+def test_a_default_that_is_set_afterwards_is_refused(cell):
+    with pytest.raises(oclbench.InputError, match=r"MineOptions\.scale has no effect"):
+        cell("MineOptions.scale = 2.0", PLAN)

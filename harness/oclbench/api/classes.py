@@ -63,6 +63,8 @@ def plugin_of(part: type) -> Plugin:
         }
         walk.add(list(options.values()))
         data = _pickled((part, walk.classes, walk.functions, options, walk.imported), walk.own_modules)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"{part.__name__} uses '{walk.name}', which cannot be copied to a worker ({first_line(error)}). "
@@ -179,6 +181,8 @@ class _Walk:
         elif isinstance(value, type):
             self.classes.append(value)
             fields = value.model_fields if issubclass(value, BaseModel) else {}
+            for name in fields.keys() & vars(value).keys():  # pydantic took the defaults when the class was defined
+                raise InputError(f"Setting {value.__name__}.{name} has no effect. Pass it in `settings` instead.")
             yield from (value.__name__, type(value), value.__bases__, [each.default for each in fields.values()])
             yield from self._members(vars(value))
         else:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from oclbench.checking.probe import STEPS, CheckResult, Probe, failed, ok
+from oclbench.specs.input_files import ABSENT
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.siblings import SourceImporter
@@ -154,6 +155,6 @@ def network_reads_only_declared_files(probe: Probe, name: str) -> CheckResult:
 
 def _judge(setup: Setup, action: Callable[[], object]) -> CheckResult:
     action()
-    for path, _ in setup.undeclared_files():
+    for path in (path for path, content in setup.undeclared_files() if content != ABSENT):
         return failed(f'it reads {path}, so a change to that would replace its records. Add: input_files = ("{path}",)')
     return ok(", ".join(path for path, _ in setup.input_files))

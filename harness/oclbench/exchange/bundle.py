@@ -16,18 +16,21 @@ from pathlib import Path
 import tomli_w
 from pydantic import BaseModel
 
+from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.records.formats import read_bounded
 from oclbench.records.illustrations import load_illustrations
 from oclbench.records.inputs import InputPlaces, input_states
 from oclbench.records.manifests import Manifest, completed, load_manifests, save_manifests
 from oclbench.records.plugin_archive import ArchivedPlugin, load_archive, stale_ids
 from oclbench.records.record import Record, load_records
+from oclbench.specs.input_files import ABSENT
+from oclbench.specs.tables import is_path
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
 from oclbench.support.validation import read_toml
 from oclbench.support.values import grouped
 
-_PINNED = ("oclbench", "torch", "numpy", "scipy", "pillow", "pydantic", "scikit-learn", "matplotlib", "seaborn")
+_PINNED = ("oclbench", "torch", "numpy", "scipy", "pillow", "pydantic", "scikit-learn", "matplotlib", "seaborn", "timm")
 _SOFTWARE = (*_PINNED, "python", "cuda", "cudnn", "driver", "cpu_capability", "system")
 _FIELDS = (
     *("format", "id", "setup", "status", "method", "dataset", "buffer", "seed", "imported", "label", "revisions"),
@@ -88,11 +91,24 @@ def write_bundle(results: Path, out: Path) -> tuple[int, list[str]]:
         problems += _write_sources(plugin, out / _folder(plugin))
     for (setup, content), state in input_states(results).items():
         InputPlaces(setup=setup, changed=[content] * (state == "changed" and setup in shown)).save(out / "results")
-    read = dict.fromkeys(name for record in records.values() for name in record.input_files | record.other_inputs)
-    problems += [f"{name}, which some runs read. To repeat them, reviewers need it too." for name in read]
+    lacking = _lacking(records.values(), manifests.values())
+    problems += [f"{each}. To repeat the runs, reviewers need it too." for each in lacking]
+    absent = "".join(f"- {each}\n" for each in lacking)
     write_text(out / "requirements.txt", _requirements(records.values()))
-    write_text(out / "README.md", _readme(manifests.values(), records, archive))
+    readme = _readme(manifests.values(), records, archive)
+    write_text(out / "README.md", readme + f"\n## Needed, and not in this bundle\n\n{absent}" * bool(absent))
     return len(records), problems
+
+
+def _lacking(records: Iterable[Record], manifests: Iterable[Manifest]) -> list[str]:
+    """What the runs used that a bundle does not hold."""
+    found = [f"the protocol file {each.table.protocol}" for each in manifests if is_path(each.table.protocol)]
+    for record in (each for each in records if not each.imported):
+        files = (record.input_files | record.other_inputs).items()
+        found += [f"the file {name}" for name, content in files if content != ABSENT]
+        found += [f"the dataset {record.dataset}"] * (record.dataset not in PUBLIC_DATASETS)
+        found += [f"the weights of {record.settings['network']}"] if record.settings.get("weights_fingerprint") else []
+    return list(dict.fromkeys(found))
 
 
 def _copy_papers(results: Path, out: Path) -> list[str]:

@@ -1,15 +1,13 @@
 """Where each file that a run read was. A record has only its name and digest, since a path may identify someone."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from oclbench.records.formats import read_all
-from oclbench.specs.input_files import content_digest
-from oclbench.support.errors import InputError
+from oclbench.specs.input_files import ABSENT, present_digest
 from oclbench.support.files import write_json
 from oclbench.support.values import digest
 
@@ -34,7 +32,7 @@ def input_states(results: Path) -> InputStates:
     for places in read_all(InputPlaces, results.rglob("*.input"), INPUT_FORMAT)[0]:
         states |= {(places.setup, content): "changed" for content in places.changed}
         for path, content in places.files.items():
-            with suppress(InputError):
-                is_same = content_digest(path) == content and states.get((places.setup, content)) != "changed"
+            if (now := present_digest(path)) != ABSENT or content == ABSENT:
+                is_same = now == content and states.get((places.setup, content)) != "changed"
                 states[places.setup, content] = "same" if is_same else "changed"
     return states

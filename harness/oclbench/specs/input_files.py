@@ -18,6 +18,7 @@ from oclbench.support.errors import InputError
 from oclbench.support.values import digest
 
 InputFiles = tuple[tuple[str, str], ...]  # each path as declared, and the digest of what it holds
+ABSENT = "absent"  # in place of a digest: the plug-in tried to open the file, and there was none
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 _owners: dict[str, str] = {}  # each plug-in's digest, by the name of its top-level module
 _opened: dict[str, dict[str, str | None]] = defaultdict(dict)  # by plug-in and path; None for what it wrote
@@ -59,9 +60,13 @@ def require_unchanged(files: InputFiles) -> None:
 
 
 def is_unchanged(file: tuple[str, str]) -> bool:
+    return present_digest(file[0]) == file[1]
+
+
+def present_digest(path: str) -> str:
     with suppress(InputError):
-        return content_digest(file[0]) == file[1]
-    return False
+        return content_digest(path)
+    return ABSENT
 
 
 def watch_reads(module: str, plugin: str) -> None:
@@ -80,13 +85,13 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or isinstance(arguments[0], int) or not (plugin := _opener()):
         return
     file, is_written = os.fsdecode(arguments[0]), arguments[2] & (os.O_WRONLY | os.O_CREAT)
-    with suppress(InputError, ValueError, OSError):
+    with suppress(ValueError, OSError):
         path = Path(source_from_cache(file) if file.endswith(".pyc") else file).absolute()
         name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
         if is_written:
             _opened[plugin][name] = None
-        elif name not in _opened[plugin] and path.is_file() and not (name.startswith(_SYSTEM) or is_library(path)):
-            _opened[plugin][name] = content_digest(name)
+        elif name not in _opened[plugin] and not (name.startswith(_SYSTEM) or path.is_dir() or is_library(path)):
+            _opened[plugin][name] = present_digest(name)
 
 
 def _opener() -> str | None:

@@ -99,8 +99,9 @@ class TunedSettings(Strict):
 
 
 def code_of(setup: Setup) -> str:
-    """Changes with the method's revision and with its plug-ins, but not with their comments or layout."""
-    return digest([setup.method_revision, sorted(plugin.digest for plugin in setup.plugins)])
+    """Changes with the revision, the plug-ins and their input files, but not with comments or layout."""
+    files = [content for _, content in setup.input_files]
+    return digest([setup.method_revision, sorted(plugin.digest for plugin in setup.plugins), *files])
 
 
 def load_tuned(path: Path) -> TunedSettings:
