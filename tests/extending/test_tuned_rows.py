@@ -12,7 +12,7 @@ from oclbench.records.manifests import save_manifests
 from oclbench.records.record import Record
 from oclbench.specs.tuned import Tuned, TunedSettings, load_tuned
 from oclbench.support.errors import InputError
-from oclbench.tuning.campaign import Campaign
+from oclbench.tuning.search import Campaign
 from oclbench_reports.report import write_report
 from support import STORE
 

@@ -9,7 +9,7 @@ import oclbench
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
 from oclbench.specs.protocols import protocol_ids
-from oclbench.tuning.ranges import space_of
+from oclbench.tuning.search import space_of
 from support import STORE, spec_of
 
 AUTHORS = {"scr": ("sgd", 0.1), "ocm": ("adam", 1e-3), "onpro": ("adam", 5e-4), "mose": ("adam", 1e-3)}

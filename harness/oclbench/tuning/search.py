@@ -5,29 +5,191 @@ finds them done, and goes on.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle, islice
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
+import torch
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from oclbench.planning.keys import for_method
+from oclbench.planning.keys import canonical, for_method
 from oclbench.planning.plan import PlannedCell
 from oclbench.planning.resolved_table import ResolvedTable
-from oclbench.planning.tuned_rows import require_conditions, with_tuned_rows
+from oclbench.planning.tuned_rows import require_conditions, starts_from, with_exact_entries, with_tuned_rows
+from oclbench.planning.unmatched import Chosen
 from oclbench.records.metrics import acc
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.specs.settings import Settings, as_typed, declared, owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of
-from oclbench.support.errors import InputError
-from oclbench.tuning.ignored import OPTIMISER_SETTINGS, train_alike
-from oclbench.tuning.ranges import Choices, space_of
+from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.values import grouped
+from oclbench.training.device import CPU
+from oclbench.training.dry_run import DryRun
+from oclbench.training.evaluation import predicting
+from oclbench.training.randomness import seeded
+from oclbench.training.registry import method_of
+from oclbench.training.stream import expected_steps
 
+_RATES = {"sgd": (0.003, 0.3), "adam": (3e-5, 3e-3), "adamw": (3e-5, 3e-3)}
+_EDGE = 0.1  # of a range, at each end
+# A method's own options are not tried: one may act only on real images, or late in a real stream.
+OPTIMISER_SETTINGS = ("optimiser", "lr", "momentum", "weight_decay")
+_MOST_STEPS, _LARGEST_BUFFER = 200, 20
+_ARE_ALIKE: dict[tuple[str, str], bool] = {}
 FIRST_SEED = 1_000_000  # far from any that a table reports
 _RANDOM_TRIALS = 8
 _MOST_DRAWS = 2000  # if none of these is new, the space is used up
+
+
+class Edge(NamedTuple):
+    """The end of a range that a value is close to."""
+
+    side: str
+    beyond: float  # the next value outside the range
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers from `low` to `high`, searched on a log scale if they span a factor of 10."""
+
+    low: float
+    high: float
+    is_whole: bool
+
+    @property
+    def is_log(self) -> bool:
+        return self.low > 0 and self.high >= 10 * self.low
+
+    @property
+    def distribution(self) -> BaseDistribution:
+        if self.is_whole:
+            return IntDistribution(int(self.low), int(self.high), log=self.is_log)
+        return FloatDistribution(self.low, self.high, log=self.is_log)
+
+    @property
+    def extremes(self) -> list[Any]:
+        return [self.low, self.high]
+
+    @property
+    def size(self) -> float:
+        return self.high - self.low + 1 if self.is_whole else math.inf
+
+    def __contains__(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def rounded(self, value: float) -> float:
+        """To three digits, so that a settings file is readable and run ids do not hang on the last bit."""
+        return value if self.is_whole else min(max(float(f"{value:.3g}"), self.low), self.high)
+
+    def edge(self, value: float) -> Edge | None:
+        low, at, high = (math.log(each) if self.is_log else each for each in (self.low, value, self.high))
+        share = (at - low) / (high - low)
+        if share <= _EDGE:
+            return Edge("lower", self.low - 1 if self.is_whole else math.nextafter(self.low, -math.inf))
+        if share >= 1 - _EDGE:
+            return Edge("upper", self.high + 1 if self.is_whole else math.nextafter(self.high, math.inf))
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A list of values to search. It has the same members as a `Range`."""
+
+    extremes: list[Any]
+
+    @property
+    def distribution(self) -> BaseDistribution:
+        return CategoricalDistribution(self.extremes)
+
+    @property
+    def size(self) -> float:
+        return len(self.extremes)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.extremes
+
+    def rounded(self, value: Any) -> Any:
+        return value
+
+    def edge(self, _value: object) -> None:
+        return None
+
+    def __str__(self) -> str:
+        return " or ".join(map(as_typed, self.extremes))
+
+
+Space = dict[str, Range | Choices]
+
+
+def space_of(setup: Setup, fixed: Collection[str], given: Mapping[str, Any], inherited: Mapping[str, Any]) -> Space:
+    """The range of each setting to search. `given` replaces or adds ranges, and what is `fixed` is left out.
+
+    A range that is not given stretches to hold the value that is `inherited` from a host.
+    """
+    fields = Settings.model_fields | type(setup.options).model_fields
+    wanted = {"lr": _RATES[setup.settings.optimiser]} | {
+        key: declared(field, "tune") for key, field in fields.items() if declared(field, "tune")
+    }
+    wanted |= {key: tuple(value) if _are_two_numbers(value) else value for key, value in given.items()}
+    space: Space = {}
+    for key, values in wanted.items():
+        if key in fixed:
+            continue
+        if isinstance(values, tuple) and _are_two_numbers(values) and values[0] < values[1]:
+            held = values if key in given else (*values, inherited.get(key, values[0]))
+            space[key] = Range(min(held), max(held), is_whole=fields[key].annotation is int)
+        elif isinstance(values, list) and len(values) > 1:
+            space[key] = Choices(values)
+        else:
+            raise InputError(
+                f"{setup.method}.{key}: a range is two rising numbers, as in [0.01,1], or a list of choices."
+            )
+    return space
+
+
+def _are_two_numbers(values: Any) -> bool:
+    return isinstance(values, list | tuple) and len(values) == 2 and all(type(each) in (int, float) for each in values)
+
+
+def train_alike(one: Setup, other: Setup) -> bool:
+    """Whether two setups give bit-identical losses and predictions on noise. False if either fails there."""
+    if (key := (one.id, other.id)) not in _ARE_ALIKE:
+        _ARE_ALIKE[key] = False
+        with suppress(Exception):  # a real error is the trial's to meet and to log
+            _ARE_ALIKE[key] = all(map(torch.equal, _outputs(one), _outputs(other)))
+    return _ARE_ALIKE[key]
+
+
+def _outputs(setup: Setup) -> Iterator[torch.Tensor]:
+    """Each step's loss, and the predictions after each task. Two of these take turns, so each turn is seeded."""
+    method = method_of(setup)
+    steps = int(min(expected_steps(setup.settings, setup.data), _MOST_STEPS)) // setup.settings.tasks + 1
+    small = replace(
+        setup, buffer=min(setup.buffer, _LARGEST_BUFFER), options=setup.options.model_copy(update=method.cheaper)
+    )
+    learner = DryRun(small, method, CPU).learner
+    for task, batches in enumerate(learner.stream.phases):
+        for step, rows in enumerate(islice(cycle(batches), steps)):
+            with seeded(step, f"step of task {task}", CPU):
+                loss = learner.method.step(learner.feed.batch(rows))
+            learner.count_step()
+            yield loss
+        learner.context.step_in_task = len(batches)  # or the method may leave out its training at the task's end
+        with seeded(task, "end of a task", CPU):
+            learner.end_task()
+            with predicting(learner.method) as predict:
+                scores = predict(learner.feed.batch(batches[0]).images)
+        yield scores
 
 
 class Search:
@@ -80,7 +242,7 @@ class Search:
         return self._grid.setup(self._place, **{**values, "validation": self._share})
 
     def _ignores(self, key: str) -> bool:
-        """Also under each choice, and with each weight that starts at 0 switched on, since those may bring it in."""
+        """Whether `key` changes nothing, even under each choice and with each zero weight switched on."""
         switches = [
             {other: value}
             for other, span in self.space.items()
@@ -96,7 +258,7 @@ class Search:
 
     @property
     def scores(self) -> list[tuple[float, dict[str, Any]]]:
-        """Of each trial that has ended, with its values."""
+        """The score and the values of each trial that has ended."""
         return [(score, self._trials[setup][0]) for setup, score in self._scores.items()]
 
     def ask(self, count: int) -> list[PlannedCell]:
@@ -127,7 +289,7 @@ class Search:
         return trial, values, next(known, None) or self._setup(values)
 
     def tell(self, records: Mapping[str, Record]) -> None:
-        """A run that diverged scores 0."""
+        """Scores the trials that were asked for, by their records. A run that diverged scores 0."""
         for setup, (_, entry) in self._trials.items():
             if setup not in self._scores:
                 ended = [records[run.id] for run in entry.runs]
@@ -163,7 +325,7 @@ class Search:
         )
 
     def warnings(self) -> list[str]:
-        """For each best value near an end of its range, unless the option allows nothing beyond that end."""
+        """A warning for each best value near an end of its range, unless the option allows nothing beyond it."""
         found, best = [], self.winner().set
         for key, span in self.space.items():
             if edge := span.edge(best[key]):
@@ -174,3 +336,60 @@ class Search:
                         f"{span}. To widen it: --range '{self.start.method}.{key}=[LOW,HIGH]'"
                     )
         return found
+
+
+class Campaign:
+    """The searches of one command, ordered so that a host's ends first. Other hosts' values come from `earlier`."""
+
+    def __init__(
+        self, chosen: Chosen, share: float, seeds: int, ranges: Mapping[str, Any], earlier: TunedSettings
+    ) -> None:
+        first, self.chosen = chosen[0][0], chosen
+        ranges = canonical(ranges, [grid.method(place) for grid, place in chosen], first.registry)
+        if any(owner_and_name(key)[1] == "validation" for key in (*ranges, *first.overrides)):
+            raise ArgumentError("validation", "the held-out share is the same for all trials, so only this sets it.")
+        # Entries of the rows that are searched here are left out, so that a repeated command starts as it first did.
+        rows = [(grid.method(at).name, grid.row_settings(at), grid.protocol_label(at)) for grid, at in chosen]
+        entries = with_exact_entries(earlier, first.store, first.registry).tuned
+        self._hosts = TunedSettings(
+            tuned=[each for each in entries if (each.method, each.row, each.protocol) not in rows]
+        )
+        self._search = partial(Search, share=share, seeds=seeds, ranges=ranges)
+
+        searches = {number: self._search(*cell, hosts=self._hosts) for number, cell in enumerate(chosen)}
+        self.left_out = list(dict.fromkeys(_nothing_to_search(each) for each in searches.values() if not each.space))
+        drafts = {number: search.winner() for number, search in searches.items() if search.space}
+        if not drafts:
+            raise InputError(f"{' '.join(self.left_out)} Give a range with --range KEY=[LOW,HIGH].")
+        self._searches: dict[int, Search] = {}  # by the number of the cell
+        for number, *others in grouped(drafts, lambda number: repr(drafts[number].subject)).values():
+            if any(drafts[other] != drafts[number] for other in others):
+                raise InputError(
+                    f"{searches[number].label} has other settings in each of these tables, and a settings file holds "
+                    "one entry for it. Tune each table by itself, with its own --out."
+                )
+            self._searches[number] = searches[number]
+
+    @property
+    def searches(self) -> list[Search]:
+        return list(self._searches.values())
+
+    def stages(self) -> Iterator[list[Search]]:
+        """The searches that can run together. Each stage must have ended before the next is asked for."""
+        stages = grouped(self._searches, self._rank)
+        for rank in sorted(stages):
+            self._searches |= {number: self._search(*self.chosen[number], hosts=self._hosts) for number in stages[rank]}
+            yield (searches := [self._searches[number] for number in stages[rank]])
+            self._hosts = self._hosts.updated([search.winner() for search in searches])
+
+    def _rank(self, number: int) -> tuple[bool, int, int]:
+        """A host has fewer hosts than its variants, or else fewer settings. Controls wait for the rows they match."""
+        grid, place = self.chosen[number]
+        rows = {repr(row): row for each in self.searches for row in [(each.start.method, each.row)]}
+        hosts = sum(starts_from(grid, place, *row) for row in rows.values()) - 1
+        return bool(grid.table.rows[place.row].equal_compute), hosts, hosts and len(grid.row_settings(place))
+
+
+def _nothing_to_search(search: Search) -> str:
+    reason = f"it ignores {' and '.join(search.ignored)}" if search.ignored else "all its ranges are fixed"
+    return f"Nothing to search for {search.label}: {reason}."

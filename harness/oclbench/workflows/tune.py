@@ -37,7 +37,7 @@ class TuneOutcome:
 
 def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
     require_extra("optuna", "tune", "Tuning")
-    from oclbench.tuning.campaign import Campaign
+    from oclbench.tuning.search import Campaign
 
     results = request.results / "tuning"
     preflight = Preflight(request, listener, results)
