@@ -1,8 +1,5 @@
 """The methods, one file each, and the pieces that they share. The names below are public."""
 
-import sys
-from importlib import import_module
-
 from oclbench_methods.parts.class_means import nearest_class_mean
 from oclbench_methods.parts.class_statistics import ClassMeans, Discriminant, OnFixedFeatures
 from oclbench_methods.parts.contrastive import ContrastiveOptions, replay_size, supcon
@@ -59,16 +56,3 @@ __all__ = [
     "uniform_weights",
     "views_of",
 ]
-
-# Plug-ins may import these from here, and editing a plug-in would change the ids of its runs.
-for _part in (
-    "distillation",
-    "gradients",
-    "grouped",
-    "layer_inputs",
-    "losses",
-    "meta_learning",
-    "second_order",
-    "weights",
-):
-    globals()[_part] = sys.modules[f"{__name__}.{_part}"] = import_module(f"{__name__}.parts.{_part}")
