@@ -10,19 +10,23 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import chdir, redirect_stdout
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, get_origin
 
 import oclbench
+import oclbench_methods
 from oclbench.cli.main import main
 from oclbench.records.cells import CellRuns
 from oclbench.records.gains import Pairing
 from oclbench.records.metrics import metric, metric_names
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed
+from oclbench.training.interface.part import Part
+from oclbench.training.registry import BUILT_IN
 from oclbench.workflows.listing import describe_options
 from oclbench_reports.findings import findings_of
 from oclbench_reports.gather import Results, read_results
@@ -32,6 +36,7 @@ from oclbench_reports.writers.markdown import escape
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"(?ms)^(<!-- generated: ([^\n]*) -->)$.*?^(<!-- end -->)$")
+_DEFINED = (FunctionType, MethodType, property, cached_property)
 _OPTION_HEADERS = ["Default", "Meaning", "`bench tune` searches"]
 
 
@@ -123,12 +128,12 @@ def output(*words: str) -> str:
 
 def method(name: str, *flags: str) -> str:
     flags = flags or ("--protocol", "fairocl", "--dataset", "cifar10", "--buffer", "1000")
-    return _entry(_parts("methods")[name], "--method", name, *flags)
+    return _entry(BUILT_IN.methods[name], "--method", name, *flags)
 
 
 def add_on(name: str) -> str:
     flags = "--table", "1", "--dataset", "cifar10", "--method", "er", "der++", "--with", name
-    return _entry(_parts("add-ons")[name], *flags)
+    return _entry(BUILT_IN.add_ons[name], *flags)
 
 
 def settings() -> str:
@@ -153,17 +158,25 @@ def metrics() -> str:
 
 
 def api(package: str) -> str:
+    """Each public name, with the first paragraph of its docstring."""
     module = import_module(package)
-    members = {name: getattr(module, name) for name in sorted(module.__all__)}
-    functions = {name: each for name, each in members.items() if inspect.isfunction(each)}
-    rows = [[f"`{name}`", ", ".join(_arguments(function))] for name, function in functions.items()]
-    others = ", ".join(f"`{name}`" for name in members if name not in functions)
-    return f"Classes and types: {others}.\n\n{_table(['Function', 'Arguments'], rows)}"
+    return _table(["Name", "What it is"], [_described(name, getattr(module, name)) for name in sorted(module.__all__)])
+
+
+def members(name: str) -> str:
+    """What a class's docstring lists under `Attributes:`, and each member with a docstring that is not for the core."""
+    owner = Part if name == "Part" else getattr(oclbench, name)
+    attributes = re.findall(r"(?m)^    (\w+): (.*)", inspect.cleandoc(owner.__doc__).partition("Attributes:")[2])
+    defined = [(key, getattr(owner, key)) for key in vars(owner) if not key.startswith("_")]
+    described = [_described(key, each) for key, each in defined if isinstance(each, _DEFINED)]
+    rows = [(f"`{key}`", text) for key, text in attributes]
+    rows += [(key, text) for key, text in described if text and not text.startswith("For the core")]
+    return _table(["Member", "Meaning"], rows)
 
 
 BLOCKS: list[Callable[..., str]] = [
     *(results, published, differences, by_dataset, reached, verdicts, overview, output),
-    *(method, add_on, settings, options, metrics, api),
+    *(method, add_on, settings, options, metrics, api, members),
 ]
 
 
@@ -214,10 +227,10 @@ def _with_minus(numbers: str) -> str:
     return numbers.replace("-", "−")
 
 
-def _entry(part: dict[str, Any], *flags: str) -> str:
-    facts = {"Source": part["paper"], "Needs": "; ".join(part["needs"])}
-    lines = [f"- **{label}:** {escape(text)}." for label, text in facts.items() if text]
-    return "\n".join([*lines, f"- **Command:** `bench run {shlex.join(flags)}`"])
+def _entry(part: type[Part], *flags: str) -> str:
+    needs = "; ".join(sorted(need.value for need in part.needs))
+    facts = [f"- **Needs:** {needs}."] * bool(needs) + [f"- **Command:** `bench run {shlex.join(flags)}`"]
+    return "\n".join([inspect.cleandoc(part.__doc__ or "").replace("\n\n", "\n"), "", *facts])
 
 
 def _option(name: str, field: dict[str, Any]) -> list[str]:
@@ -227,9 +240,14 @@ def _option(name: str, field: dict[str, Any]) -> list[str]:
     return [f"`{name}`", f"`{as_typed(field['default'])}`" if field["default"] != "" else "", meaning, searched]
 
 
-def _arguments(function: Callable[..., object]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [f"`{'**' * (each.kind is each.VAR_KEYWORD)}{each.name}`" for each in parameters]
+def _described(name: str, value: Any) -> tuple[str, str]:
+    """The name, with the arguments of whatever a user calls, and the first paragraph of its docstring."""
+    is_constructed = name in oclbench_methods.__all__ and "__init__" in vars(value)
+    if isinstance(value, FunctionType | MethodType) or is_constructed:
+        parameters = [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
+        name += f"({', '.join('**' * (each.kind is each.VAR_KEYWORD) + each.name for each in parameters)})"
+    text = f"The type `{re.sub(r'[a-z]+[.]', '', str(value))}`." if get_origin(value) else value.__doc__ or ""
+    return f"`{name}`", " ".join(text.partition("\n\n")[0].split()).replace("|", r"\|")
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,4 +1,4 @@
-"""A-GEM: projects the gradient wherever it conflicts with that of one draw from the buffer."""
+"""A-GEM."""
 
 from torch import Tensor
 
@@ -8,6 +8,12 @@ from oclbench_methods.parts.weights import agem_weights
 
 
 class AGEM(Method):
+    """Averaged gradient episodic memory (Chaudhry et al., ICLR 2019).
+
+    It descends the gradient g of the stream batch's cross-entropy. If g conflicts with the gradient r of a replay
+    batch (g·r < 0), it descends g − (g·r / r·r) r instead.
+    """
+
     name = "a-gem"
     title = "A-GEM"
     paper = "Chaudhry et al., ICLR 2019"

@@ -1,4 +1,4 @@
-"""CBA on ER: a small adaptor absorbs the bias towards the current task in training, and is dropped at test time."""
+"""CBA."""
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,21 @@ from oclbench_methods.parts.meta_learning import adapted, augmented
 
 
 class CBAOptions(TwoMeansOptions):
+    """CBA's options."""
+
     adaptor_lr: float = option(1e-3, "the rate of the adaptor's Adam", gt=0, tune=(1e-4, 0.1))
     adaptor_every: int = option(5, "steps between updates of the adaptor", ge=1)
     adaptor_width: int = option(256, "the adaptor's hidden units", ge=1)
 
 
 class CBA(Method):
+    """Continual bias adaptor, on ER (Wang et al., ICCV 2023).
+
+    The loss is cross-entropy on the stream batch plus that on a replay batch, both of the logits plus a small
+    adaptor's output for their softmax. The adaptor absorbs the bias towards recent classes, and is left out at test
+    time. After task 1, it learns every fifth step from a new replay batch, through a trial step of the head.
+    """
+
     name = "cba"
     title = "CBA"
     paper = "Wang et al., ICCV 2023"

@@ -1,4 +1,4 @@
-"""CLS-ER: replay, with the logits drawn towards a fast or a slow average of the network."""
+"""CLS-ER."""
 
 from copy import deepcopy
 from typing import Literal
@@ -12,6 +12,8 @@ from oclbench_methods.parts.distillation import move_towards
 
 
 class CLSEROptions(Options):
+    """CLS-ER's options."""
+
     consistency_weight: float = option(
         0.15, "the weight of matching the averaged networks' logits", ge=0, tune=(0.015, 1.5)
     )
@@ -22,6 +24,12 @@ class CLSEROptions(Options):
 
 
 class CLSER(Method):
+    """Replay with a fast and a slow moving average of the network (Arani et al., ICLR 2022).
+
+    The loss is cross-entropy on the stream and replay batches together, plus w·MSE between each replayed image's
+    logits and those of whichever average is surer of its label. Each average is updated at random steps.
+    """
+
     name = "cls-er"
     title = "CLS-ER"
     paper = "Arani et al., ICLR 2022"

@@ -1,4 +1,4 @@
-"""DER, dark experience replay: replays the logits that a sample had when it arrived."""
+"""DER."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -8,10 +8,18 @@ from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
 class DEROptions(TwoMeansOptions):
+    """DER's options."""
+
     alpha: float = option(0.3, "α, the weight of matching stored logits", ge=0, tune=(0.03, 3))
 
 
 class DER(Method):
+    """Dark experience replay (Buzzega et al., NeurIPS 2020).
+
+    The loss is cross-entropy on the stream batch, plus α·MSE between a replay batch's logits and those that were
+    stored with its samples when they arrived.
+    """
+
     name = "der"
     title = "DER"
     paper = "Buzzega et al., NeurIPS 2020"
@@ -29,8 +37,10 @@ class DER(Method):
         return loss
 
     def replay_loss(self) -> Tensor:
+        """The loss on a new replay batch."""
         replay = self.buffer.draw(self.settings.replay_batch)
         return self.options.alpha * F.mse_loss(self.logits(replay), replay.extras["logits"])
 
     def logits_to_store(self, logits: Tensor) -> Tensor:
+        """What the buffer keeps of the stream batch's logits."""
         return logits

@@ -1,4 +1,4 @@
-"""DVC: makes two views of each image agree, and replays the samples that the next step would disturb most."""
+"""DVC."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,6 +13,8 @@ from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
 class DVCOptions(TwoMeansOptions):
+    """DVC's options."""
+
     consistency_weight: float = option(
         2.0, "λ, the weight of the views' distance from their joint prediction", ge=0, tune=(0.4, 10)
     )
@@ -23,6 +25,13 @@ class DVCOptions(TwoMeansOptions):
 
 
 class DVC(Method):
+    """Dual view consistency (Gu et al., CVPR 2022), in the form that mkd_ocl has.
+
+    For the stream batch and for a replay batch, the loss is cross-entropy on the unit-length logits of the raw and
+    the augmented view, minus the entropy of the mean predictions, plus λ times the views' L1 distance from a combined
+    prediction. It replays the candidates whose gradient on the head a step on the stream batch would enlarge most.
+    """
+
     name = "dvc"
     title = "DVC"
     paper = "Gu et al., CVPR 2022, as in mkd_ocl"

@@ -1,4 +1,4 @@
-"""Experience replay: cross-entropy on the stream batch and on a draw from the buffer."""
+"""ER."""
 
 from typing import Literal
 
@@ -8,12 +8,20 @@ from oclbench import Batch, Method, Options, option
 
 
 class EROptions(Options):
+    """ER's options."""
+
     passes: Literal["joint", "separate"] = option(
         "joint", "one mean over both batches, or a forward pass for each and the sum of two means"
     )
 
 
 class ER(Method):
+    """Experience replay (Rolnick et al., NeurIPS 2019).
+
+    The loss is the mean cross-entropy over the stream batch and a replay batch together or, with `passes=separate`,
+    the sum of each batch's mean.
+    """
+
     name = "er"
     title = "ER"
     paper = "Rolnick et al., NeurIPS 2019"

@@ -1,4 +1,4 @@
-"""ER-ACE: stream samples do not compete with the old classes that their batch lacks; replayed ones do."""
+"""ER-ACE."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,8 @@ from oclbench_methods.parts.losses import cross_entropy_among
 
 
 class ERACEOptions(Options):
+    """ER-ACE's options."""
+
     plain_first_task: bool = option(True, "train the first task with no mask and no replay", neutral=True)
     unseen_among: int = option(
         0, "only this many classes, the first by number, compete while they are unseen; 0 for all", neutral=True, ge=0
@@ -15,6 +17,12 @@ class ERACEOptions(Options):
 
 
 class ERACE(Method):
+    """Experience replay with asymmetric cross-entropy (Caccia et al., ICLR 2022).
+
+    The loss is the stream batch's cross-entropy over its own classes and those never seen, plus a replay batch's over
+    all classes. So new classes do not push old ones aside. Task 1 has plain cross-entropy and no replay.
+    """
+
     name = "er-ace"
     title = "ER-ACE"
     paper = "Caccia et al., ICLR 2022"

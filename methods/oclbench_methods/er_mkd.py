@@ -1,4 +1,4 @@
-"""ER-MKD: experience replay with momentum knowledge distillation."""
+"""ER-MKD."""
 
 from torch import Tensor
 
@@ -7,6 +7,13 @@ from oclbench_methods.parts.distillation import DistillationOptions, Teacher
 
 
 class ERMKD(Method):
+    """Experience replay with momentum knowledge distillation (Michel et al., ICML 2024).
+
+    The teacher is a moving average of the network. On the stream and replay batches together, the loss is
+    cross-entropy plus λτ²·KL from the teacher's prediction on the augmented view, averaged over the student's
+    augmented and raw views. It predicts with the mean of the student's and the teacher's weights.
+    """
+
     name = "er-mkd"
     title = "ER-MKD"
     paper = "Michel et al., ICML 2024"

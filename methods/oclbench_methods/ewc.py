@@ -1,4 +1,4 @@
-"""Online EWC: a quadratic pull towards the last task's weights, by their running Fisher information."""
+"""EWC."""
 
 import torch
 from torch import Tensor
@@ -8,11 +8,19 @@ from oclbench_methods.parts.gradients import FlatGradients
 
 
 class EWCOptions(Options):
+    """EWC's options."""
+
     penalty: float = option(10.0, "λ, the weight of the penalty", ge=0, tune=(0.1, 1000))
     fisher_decay: float = option(1.0, "γ, the share of earlier tasks' Fisher information that is kept", ge=0, le=1)
 
 
 class EWC(Method):
+    """Online elastic weight consolidation (Schwarz et al., ICML 2018, after Kirkpatrick et al., 2017).
+
+    The loss is cross-entropy on the stream batch plus λ Σ F(θ − θ₀)², where θ₀ are the weights at the last task's
+    end. After each task, their importance becomes F ← γF + mean p(y|x)(∇log p(y|x))².
+    """
+
     name = "ewc"
     title = "EWC"
     paper = "Schwarz et al., ICML 2018, after Kirkpatrick et al., 2017"

@@ -1,4 +1,4 @@
-"""FairOCL: steps along gₙ + Σ wᵢgᵢ, with α-fair weights on the past tasks' gradients, and distils."""
+"""FairOCL."""
 
 from typing import Literal
 
@@ -15,6 +15,8 @@ from oclbench_methods.parts.weights import alpha_fair_weights
 
 
 class FairOCLOptions(DistillationOptions):
+    """FairOCL's options."""
+
     temperature: float = option(3.0, "τ of distillation", gt=0, tune=(1, 8))
     ema_rate: float = option(0.1, "γ, the student's share in each update of the teacher", gt=0, lt=1, tune=(0.003, 0.3))
     alpha: float = option(
@@ -32,6 +34,13 @@ class FairOCLOptions(DistillationOptions):
 
 
 class FairOCL(Method):
+    """Fair gradient aggregation for online continual learning (an anonymous submission).
+
+    Each sample of the stream and replay batches has ER-MKD's loss: cross-entropy plus β times distillation. With gᵢ
+    the gradient of task i's mean loss and n the current task, it descends gₙ + Σ wᵢgᵢ, where the past tasks' weights
+    w are α-fair. It predicts as ER-MKD does. The options `fair` and `kd` switch the two parts off.
+    """
+
     name = "fairocl"
     title = "FairOCL"
     paper = "FairOCL: Fair Gradient Aggregation for Online Continual Learning (anonymous submission)"

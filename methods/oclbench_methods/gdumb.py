@@ -1,4 +1,4 @@
-"""GDumb: only fills a class-balanced buffer. What is tested is a network trained from scratch on that buffer."""
+"""GDumb."""
 
 import math
 from copy import deepcopy
@@ -16,11 +16,19 @@ _WARM_UP_SHARE, _LOWEST_SHARE = 0.1, 0.01  # of the learning rate
 
 
 class GDumbOptions(Options):
+    """GDumb's options."""
+
     fit_epochs: int = option(256, "passes over the buffer in each fit; a power of 2 ends a cosine", ge=1, le=65536)
     cutmix_chance: float = option(0.5, "the chance that a batch is mixed by CutMix", ge=0, le=1, tune=(0, 1))
 
 
 class GDumb(Method):
+    """A greedy sampler and a learner that starts again (Prabhu et al., ECCV 2020).
+
+    A step only fills a class-balanced buffer. After each task, a network is trained from scratch on that buffer, by
+    cross-entropy with CutMix, and that network is tested.
+    """
+
     name = "gdumb"
     title = "GDumb"
     paper = "Prabhu et al., ECCV 2020"
@@ -69,7 +77,7 @@ class GDumb(Method):
 
 
 def rate_share(epoch: int) -> float:
-    """An epoch of warm-up, then cosines that restart after 1, 2, 4, … epochs."""
+    """The share of the learning rate in an epoch: a warm-up, then cosines that restart after 1, 2, 4, … epochs."""
     if not epoch:
         return _WARM_UP_SHARE
     period = 1 << (epoch.bit_length() - 1)

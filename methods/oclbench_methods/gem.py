@@ -1,4 +1,4 @@
-"""GEM: the nearest direction to the current gradient that raises no past task's loss."""
+"""GEM."""
 
 from torch import Tensor
 
@@ -9,11 +9,19 @@ from oclbench_methods.parts.weights import gem_weights
 
 
 class GEMOptions(Options):
+    """GEM's options."""
+
     margin: float = option(0.5, "the least weight of each past task when there is a conflict", ge=0, tune=(0, 1))
     per_task: int = option(32, "samples kept for each task; never more than the buffer size over the tasks", ge=1)
 
 
 class GEM(Method):
+    """Gradient episodic memory (Lopez-Paz and Ranzato, NeurIPS 2017).
+
+    It takes the gradient of the stream batch's cross-entropy over the classes seen, and changes it as little as
+    possible so that it conflicts with no past task's gradient. Those come from a few stored samples of each task.
+    """
+
     name = "gem"
     title = "GEM"
     paper = "Lopez-Paz and Ranzato, NeurIPS 2017"
@@ -42,7 +50,7 @@ class GEM(Method):
         return loss
 
     def _remember(self, batch: Batch) -> None:
-        """A task is shuffled, so its first samples are as good as any."""
+        """Stores the task's first samples. A task is shuffled, so they are as good as any."""
         share = min(self.options.per_task, self.buffer.capacity // self.settings.tasks)
         memory = self.memories.get(self.task, batch[:0])
         if len(memory) < share:

@@ -1,4 +1,4 @@
-"""GPM: each layer steps at right angles to the inputs that mattered to it in past tasks."""
+"""GPM."""
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,8 @@ from oclbench_methods.parts.layer_inputs import Layer, input_moments, is_trained
 
 
 class GPMOptions(Options):
+    """GPM's options."""
+
     energy: float = option(
         0.97, "ε, the share of the first task's input energy that is protected", gt=0, le=1, tune=(0.8, 0.99)
     )
@@ -16,6 +18,12 @@ class GPMOptions(Options):
 
 
 class GPM(Method):
+    """Gradient projection memory (Saha et al., ICLR 2021).
+
+    The loss is cross-entropy on the stream batch. From the gradient of each layer of the body, it projects out the
+    span of that layer's main inputs in past tasks.
+    """
+
     name = "gpm"
     title = "GPM"
     paper = "Saha et al., ICLR 2021"
@@ -59,7 +67,7 @@ class GPM(Method):
 
 
 def _new_projector(moments: Tensor, projector: Tensor, energy: float) -> Tensor:
-    """Onto the fewest leading directions outside `projector` that bring the energy captured up to `energy`."""
+    """The projector onto the fewest leading directions outside `projector` that bring the total to `energy`."""
     outside = torch.eye(len(projector), device=projector.device) - projector
     # A diverged network has no directions; its run is ended by the evaluation that follows.
     values, vectors = torch.linalg.eigh((outside @ moments @ outside).nan_to_num(0, 0, 0))

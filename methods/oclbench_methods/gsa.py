@@ -1,4 +1,4 @@
-"""GSA: one loss within the current task, and one across tasks that is reweighted by each class's gradients."""
+"""GSA."""
 
 from typing import Literal
 
@@ -13,6 +13,8 @@ _GREY_CHANCE = 0.2
 
 
 class GSAOptions(Options):
+    """GSA's options."""
+
     extra_samples: int = option(22, "buffer samples of the current task that join the stream batch", ge=0)
     unweighted_steps: int = option(5, "steps at the start of each task in which all classes weigh alike", ge=0)
     views: Literal["protocol", "mirrored"] = option(
@@ -21,6 +23,13 @@ class GSAOptions(Options):
 
 
 class GSA(Method):
+    """Gradient self-adaptation (Guo et al., CVPR 2023), in the form that mkd_ocl has.
+
+    The loss is cross-entropy within the current task, on the stream batch and 22 of that task's stored samples, plus
+    twice the cross-entropy over the classes seen, on a batch that is balanced over tasks. There a class has the
+    weight 2σ(A − 1), where A is the running ratio of the gradients that raise and that lower its logit.
+    """
+
     name = "gsa"
     title = "GSA"
     paper = "Guo et al., CVPR 2023, as in mkd_ocl"

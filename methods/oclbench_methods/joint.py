@@ -1,10 +1,16 @@
-"""One shuffled pass over all classes together: what a single pass can reach with nothing to forget."""
+"""Joint training."""
 
 from oclbench import Need
 from oclbench_methods.sgd import SGD
 
 
 class Joint(SGD):
+    """The usual upper bound: what one pass reaches with nothing to forget.
+
+    The loss is cross-entropy on the stream batch, and the stream has all classes shuffled together. Only its final
+    accuracy exists.
+    """
+
     name = "joint"
     title = "Joint"
     paper = "the usual upper bound, at one pass"

@@ -1,4 +1,4 @@
-"""La-MAML: looks ahead through a few inner steps, and learns a rate for every weight."""
+"""La-MAML."""
 
 from typing import cast
 
@@ -12,6 +12,8 @@ from oclbench_methods.parts.meta_learning import Weights, adapted, augmented, lo
 
 
 class LaMAMLOptions(Options):
+    """La-MAML's options."""
+
     initial_rate: float = option(
         0.1, "α₀, every weight's rate at the start; the setting `lr` is not used", gt=0, tune=(0.01, 0.5)
     )
@@ -21,6 +23,13 @@ class LaMAMLOptions(Options):
 
 
 class LaMAML(Method):
+    """Look-ahead meta-learning (Gupta et al., NeurIPS 2020).
+
+    It takes trial steps on chunks of the stream batch, with a learnt learning rate for each weight. The loss is the
+    mean, over those steps, of the cross-entropy on the stream and replay batches after each. The weights and the
+    rates follow its second-order gradient. Each sample's softmax spans its own task's classes.
+    """
+
     name = "la-maml"
     title = "La-MAML"
     paper = "Gupta et al., NeurIPS 2020"
@@ -62,7 +71,7 @@ class LaMAML(Method):
         return loss
 
     def _loss(self, weights: Weights, batch: Batch) -> Tensor:
-        """Each sample competes within its own task alone."""
+        """The cross-entropy at `weights`, with each sample's softmax over its own task's classes."""
         own_classes = self.task_classes[self.upload(batch.tasks)]
         return cross_entropy_among(logits_at(self.network, weights, batch.images), batch.labels, own_classes)
 

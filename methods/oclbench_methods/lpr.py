@@ -1,4 +1,4 @@
-"""LPR: ER, with each layer's gradient shrunk along the inputs that the buffer gives that layer."""
+"""LPR."""
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +11,20 @@ _IMAGES_PER_PASS = 100
 
 
 class LPROptions(EROptions):
+    """LPR's options."""
+
     omega: float = option(4.0, "ω₀, the strength of the preconditioner", ge=0, tune=(0.04, 100))
     patch_exponent: float = option(2.0, "β: a layer with P patches an image has the strength ω₀/P^β", ge=0)
     refresh_every: int = option(10, "steps between passes over the buffer", ge=1)
 
 
 class LPR(ER):
+    """Layerwise proximal replay (Yoo et al., ICML 2024).
+
+    The loss is ER's. Each layer's gradient is multiplied by (I + ω ZᵀZ/m)⁻¹, where Z holds the layer's inputs over
+    the buffer's m images, so that a step changes their activations little.
+    """
+
     name = "lpr"
     title = "LPR"
     paper = "Yoo et al., ICML 2024"

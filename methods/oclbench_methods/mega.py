@@ -1,4 +1,4 @@
-"""MEGA: mixes the current gradient with the memory's, each by the size of its loss."""
+"""MEGA."""
 
 from typing import Literal
 
@@ -12,11 +12,19 @@ from oclbench_methods.parts.weights import mega_i_weights, mega_ii_weights
 
 
 class MEGAOptions(Options):
+    """MEGA's options."""
+
     variant: Literal["i", "ii"] = option("ii", "MEGA-I adds the memory's gradient; MEGA-II turns towards it")
     threshold: float = option(0.1, "for MEGA-I, the current loss at which the memory's gradient is taken alone", gt=0)
 
 
 class MEGA(Method):
+    """Mixed stochastic gradient (Guo et al., NeurIPS 2020).
+
+    It mixes the gradients of cross-entropy on the stream batch and on a replay batch of past tasks, by the sizes of
+    the two losses. The default is MEGA-II; `variant=i` gives MEGA-I.
+    """
+
     name = "mega"
     title = "MEGA"
     paper = "Guo et al., NeurIPS 2020"

@@ -1,4 +1,4 @@
-"""MER: for each stream sample, SGD on one image at a time, pulled back towards its start as in Reptile."""
+"""MER."""
 
 import torch
 from torch import Tensor
@@ -9,12 +9,20 @@ from oclbench_methods.parts.gradients import FlatGradients
 
 
 class MEROptions(Options):
+    """MER's options."""
+
     beta: float = option(1.0, "β, the share of each list's progress that is kept", gt=0, le=1, tune=(0.01, 1))
     gamma: float = option(1.0, "γ, the share of all lists' progress that is kept", gt=0, le=1, tune=(0.3, 1))
     lists: int = option(1, "lists for each stream sample, each a draw followed by the sample", ge=1)
 
 
 class MER(Method):
+    """Meta-experience replay (Riemer et al., ICLR 2019).
+
+    For each stream sample, it descends cross-entropy one image at a time, on a replay batch and then that sample. As
+    in Reptile, it keeps a share β of the change in the weights, and a share γ of the change over several such lists.
+    """
+
     name = "mer"
     title = "MER"
     paper = "Riemer et al., ICLR 2019"

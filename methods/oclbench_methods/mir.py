@@ -1,4 +1,4 @@
-"""MIR: replays the stored samples whose loss a step on the stream batch would raise most."""
+"""MIR."""
 
 from contextlib import nullcontext
 from typing import Literal
@@ -14,6 +14,8 @@ from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
 
 class MIROptions(TwoMeansOptions):
+    """MIR's options."""
+
     candidates_per_sample: int = option(5, "samples that are scored for each one that is retrieved", ge=1, le=1000)
     retrieved: int = option(
         0,
@@ -33,6 +35,12 @@ class MIROptions(TwoMeansOptions):
 
 
 class MIR(Method):
+    """Maximally interfered retrieval (Aljundi et al., NeurIPS 2019).
+
+    The loss is cross-entropy on the stream batch plus that on a replay batch. Of some candidates from the buffer, it
+    replays those whose loss an SGD step on the stream batch would raise most.
+    """
+
     name = "mir"
     title = "MIR"
     paper = "Aljundi et al., NeurIPS 2019"

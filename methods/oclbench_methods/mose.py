@@ -1,4 +1,4 @@
-"""MOSE: each stage of the network is an expert with losses of its own, and the deepest learns from the others."""
+"""MOSE."""
 
 from typing import Literal
 
@@ -20,6 +20,8 @@ _NO_STAGES = f"its experts are a network's stages, and this one has fewer than t
 
 
 class MOSEOptions(ContrastiveOptions):
+    """MOSE's options."""
+
     views: Literal["unflipped", "light", "protocol"] = option(
         "unflipped", "the authors' crop and grey; the same with the flip that their code once had; or `augmentation`"
     )
@@ -29,6 +31,13 @@ class MOSEOptions(ContrastiveOptions):
 
 
 class MOSE(Method):
+    """Multi-level online sequential experts (Yan et al., CVPR 2024).
+
+    Each stage of the network is an expert. The loss is each expert's cross-entropy and supervised contrastive loss,
+    plus the L2 distance from the deepest expert's projected unit features to each other expert's. It predicts by the
+    nearest class mean. The predictor `moe` (MOE-MOSE) averages that prediction over the experts.
+    """
+
     name = "mose"
     title = "MOSE"
     paper = "Yan et al., CVPR 2024"

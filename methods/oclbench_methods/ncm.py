@@ -1,4 +1,4 @@
-"""Streaming nearest class mean, on features that never change."""
+"""Streaming NCM."""
 
 from typing import Literal
 
@@ -10,10 +10,17 @@ from oclbench_methods.parts.class_statistics import ClassMeans, OnFixedFeatures
 
 
 class NCMOptions(Options):
+    """Streaming NCM's options."""
+
     distance: Literal["euclidean", "cosine"] = option("euclidean", "what the nearest mean is nearest by")
 
 
 class NCM(OnFixedFeatures):
+    """The nearest class mean classifier, on fixed features (Mensink et al., TPAMI 2013).
+
+    It has no loss to descend. It keeps each class's mean feature over the whole stream, and predicts the nearest.
+    """
+
     name = "ncm"
     title = "NCM"
     paper = "Mensink et al., TPAMI 2013"

@@ -1,4 +1,4 @@
-"""OCM: contrasts rotated versions of each class, and ties replayed images to the network of the last task's end."""
+"""OCM."""
 
 from copy import deepcopy
 
@@ -11,10 +11,19 @@ from oclbench_methods.parts.rotation_contrast import RotationContrast, RotationO
 
 
 class OCMOptions(RotationOptions):
+    """OCM's options."""
+
     logit_weight: float = option(1.0, "the weight of the squared change in past classes' logits", ge=0, tune=(0.1, 4))
 
 
 class OCM(RotationContrast):
+    """Online continual learning by mutual information (Guo et al., ICML 2022).
+
+    The loss is a contrast of 16 rotated versions of each image, each rotation counting as a class, plus cross-entropy
+    on the stream batch in task 1 and on a replay batch after it. A second contrast and an MSE tie the replayed
+    images' features and past classes' logits to those of the network at the last task's end.
+    """
+
     name = "ocm"
     title = "OCM"
     paper = "Guo et al., ICML 2022"
@@ -43,7 +52,7 @@ class OCM(RotationContrast):
         return loss
 
     def _logit_loss(self, replay: Batch) -> Tensor:
-        """The head sees replayed images alone, so new classes reach it through the buffer."""
+        """Cross-entropy on the replay batch, plus the squared change in the past classes' logits."""
         logits = self.logits_of(replay, self.view(replay.images))
         changes = (logits - self.old_network(self.view(replay.images))).square()
         change = mean_among(changes, self.task_classes[: self.task].any(0, keepdim=True))

@@ -1,4 +1,4 @@
-"""OGD: steps at right angles to the gradients of past samples' own logits."""
+"""OGD."""
 
 from torch import Tensor
 
@@ -7,10 +7,18 @@ from oclbench_methods.parts.gradients import FlatGradients
 
 
 class OGDOptions(Options):
+    """OGD's options."""
+
     directions: int = option(200, "directions kept in all, each as large as the network, shared by past tasks", ge=1)
 
 
 class OGD(Method):
+    """Orthogonal gradient descent (Farajtabar et al., AISTATS 2020).
+
+    It stores the gradients of past samples' true-class logits, and projects their span out of the gradient of the
+    stream batch's cross-entropy.
+    """
+
     name = "ogd"
     title = "OGD"
     paper = "Farajtabar et al., AISTATS 2020"

@@ -1,4 +1,4 @@
-"""OnPro: OCM's contrast, a second one between class prototypes, and mixup of the classes whose prototypes are close."""
+"""OnPro."""
 
 from typing import Any, Literal
 
@@ -20,6 +20,8 @@ _LARGEST_RANDOM_SHARE, _CLOSE_SHARE_BETA = 0.6, 0.4
 
 
 class OnProOptions(RotationOptions):
+    """OnPro's options."""
+
     prototype_temperature: float = option(0.5, "τ of the contrast between prototypes", gt=0, tune=(0.1, 1))
     random_mixes: float = option(
         0.9, "the share of the replay batch that is paired at random: 1 − α", ge=0, le=1, tune=(0.5, 1)
@@ -31,6 +33,13 @@ class OnProOptions(RotationOptions):
 
 
 class OnPro(RotationContrast):
+    """Online prototype learning (Wei et al., ICCV 2023).
+
+    The loss is OCM's contrast of rotated versions and its cross-entropy, plus a contrast between the classes' mean
+    projections (prototypes) in two views. Replayed images are mixed in pairs: some at random, and the rest most often
+    from the classes whose prototypes are close.
+    """
+
     name = "onpro"
     title = "OnPro"
     paper = "Wei et al., ICCV 2023"
@@ -67,7 +76,7 @@ class OnPro(RotationContrast):
         return loss
 
     def _prototype_loss(self, units: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """A class's mean in one view must pick out its mean in the other. `units` and the means are by view."""
+        """The contrast between the class means of two views, and those means. `units` has a row for each view."""
         members = labels == torch.arange(self.classes, device=self.device)[:, None]
         prototypes = members.to(units.dtype) @ units / members.sum(1, keepdim=True).clamp_min(1)
         directions, is_present = F.normalize(prototypes.flatten(0, 1)), members.any(1).repeat(2)
@@ -101,7 +110,7 @@ class OnPro(RotationContrast):
 
 
 def random_mixes(random: np.random.Generator, slots: Slots, chance: float) -> Mixes:
-    """`chance` applies twice, to the batch and to each image, as in kornia's mixup, which the authors call."""
+    """Random pairs for mixup. `chance` applies to the batch and to each image, as in the authors' call of kornia."""
     is_mixed = (random.random() < chance) & (random.random(len(slots)) < chance)
     return slots, random.permutation(slots), is_mixed * random.uniform(0, _LARGEST_RANDOM_SHARE, len(slots))
 
@@ -109,7 +118,7 @@ def random_mixes(random: np.random.Generator, slots: Slots, chance: float) -> Mi
 def close_mixes(
     random: np.random.Generator, members: list[Slots], prototypes: NDArray[Any], count: int, chance: float
 ) -> Mixes:
-    """Pairs of classes share `count` by the softmax of 1/distance. `members` are each class's slots."""
+    """`count` pairs for mixup, shared among pairs of classes by the softmax of 1/distance. `members` are slots."""
     pairs = np.stack(np.triu_indices(len(members), 1))
     closeness = 1 / np.linalg.norm(prototypes[pairs[0]] - prototypes[pairs[1]], axis=1).clip(1e-12)
     weights = np.exp(closeness - closeness.max())

@@ -1,4 +1,4 @@
-"""PCR: contrasts each sample with the class proxies of the samples in its batch."""
+"""PCR."""
 
 from collections.abc import Callable
 
@@ -10,10 +10,18 @@ from oclbench import Batch, Method, Network, Options, option
 
 
 class PCROptions(Options):
+    """PCR's options."""
+
     cosine_temperature: float = option(0.09, "τ, which divides the cosines", gt=0, tune=(0.03, 0.5))
 
 
 class PCR(Method):
+    """Proxy-based contrastive replay (Lin et al., CVPR 2023), in the form that mkd_ocl has.
+
+    Each class has a learnt proxy vector. The loss is cross-entropy on cos(feature, proxy)/τ, over the proxies of the
+    samples in the stream batch, a replay batch and their augmented views. It predicts the nearest proxy.
+    """
+
     name = "pcr"
     title = "PCR"
     paper = "Lin et al., CVPR 2023, as in mkd_ocl"
@@ -31,7 +39,7 @@ class PCR(Method):
         return loss
 
     def _cosines(self, images: Tensor) -> Tensor:
-        """The head's rows are the proxies; its bias is not used."""
+        """The cosine of each image's features with each proxy, which is a row of the head's weights."""
         return _unit(self.network.features(images)) @ _unit(self.network.head.weight).T
 
     def read_out(self, network: Network, features: Tensor) -> Tensor:

@@ -1,7 +1,4 @@
-"""POCL: steps along hₙ + Σ λᵢhᵢ, with Pareto weights λ on the past tasks' hyper-gradients.
-
-The paper and the authors' released code differ in many places, so each is a reading of its own.
-"""
+"""POCL."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +26,8 @@ _COMPARED_COORDINATES = 3210
 
 
 class POCLOptions(Options):
+    """POCL's options."""
+
     reading: Literal["paper", "released"] = option("paper", "the paper's algorithm, or the authors' code")
     inner_lr: float = option(0.03, "α, the rate of each task's inner step", gt=0, tune=(0.003, 0.3))
     hd: bool = option(True, "use hyper-gradients; if off, each task's ordinary gradient")
@@ -36,6 +35,13 @@ class POCLOptions(Options):
 
 
 class POCL(Method):
+    """Pareto-optimised continual learning (Wu et al., ICML 2024).
+
+    hᵢ is the gradient of a replay batch's cross-entropy after a trial SGD step on task i's samples, differentiated
+    through that step. With n the current task, it descends hₙ + Σ λᵢhᵢ, where λ gives the shortest convex combination
+    of the past tasks' hᵢ. Task 1 is plain SGD. The options `hd` and `pareto` switch the two parts off.
+    """
+
     name = "pocl"
     title = "POCL"
     paper = "Wu et al., ICML 2024"

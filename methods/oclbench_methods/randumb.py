@@ -1,4 +1,4 @@
-"""RanDumb: linear discriminant analysis on random Fourier features of the pixels."""
+"""RanDumb."""
 
 import math
 from typing import Any
@@ -14,11 +14,18 @@ _TINY = 1e-12
 
 
 class RanDumbOptions(Options):
+    """RanDumb's options."""
+
     dimension: int = option(25_000, "D, the random features; their covariance takes 4·D² bytes", ge=2, le=100_000)
     mirror: bool = option(True, "also learn from each image's mirror image")
 
 
 class RanDumb(OnFixedFeatures):
+    """Streaming LDA on random Fourier features of the pixels (Prabhu et al., NeurIPS 2024).
+
+    It has no loss to descend. The covariance of its 25,000 features takes 2.5 GB; `dimension` lowers that.
+    """
+
     name = "randumb"
     title = "RanDumb"
     paper = "Prabhu et al., NeurIPS 2024"

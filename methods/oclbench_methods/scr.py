@@ -1,4 +1,4 @@
-"""SCR: a supervised contrastive loss on replayed and new images, and prediction by the nearest class mean."""
+"""SCR."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,12 @@ from oclbench_methods.parts.contrastive import ContrastiveOptions, supcon
 
 
 class SCR(Method):
+    """Supervised contrastive replay (Mai et al., CVPR workshops 2021).
+
+    The loss is the supervised contrastive loss on the stream batch, a replay batch and an augmented view of both. It
+    predicts the class whose stored samples have the nearest mean feature.
+    """
+
     name = "scr"
     title = "SCR"
     paper = "Mai et al., CVPR workshops 2021"

@@ -1,4 +1,4 @@
-"""Plain fine-tuning: the floor that shows what forgetting costs."""
+"""Plain fine-tuning."""
 
 from torch import Tensor
 
@@ -6,6 +6,11 @@ from oclbench import Batch, Method
 
 
 class SGD(Method):
+    """Plain fine-tuning: the lower bound of Wu et al., ICML 2024.
+
+    The loss is cross-entropy on the stream batch. It does nothing against forgetting.
+    """
+
     name = "sgd"
     title = "SGD"
     paper = "the lower bound of Wu et al., ICML 2024"

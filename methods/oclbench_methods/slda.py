@@ -1,4 +1,4 @@
-"""Streaming linear discriminant analysis: running class means and one shared covariance, on fixed features."""
+"""SLDA."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ from oclbench_methods.parts.class_statistics import Discriminant, OnFixedFeature
 
 
 class SLDAOptions(Options):
+    """SLDA's options."""
+
     shrinkage: float = option(1e-4, "ε, in (1 − ε)·Σ + ε·I", gt=0, le=1, tune=(1e-6, 0.1))
     covariance: Literal["exact", "paper"] = option(
         "exact", "the pooled covariance within classes, or the paper's estimate, which depends on the order"
@@ -17,6 +19,11 @@ class SLDAOptions(Options):
 
 
 class SLDA(OnFixedFeatures):
+    """Streaming linear discriminant analysis (LDA), on fixed features (Hayes and Kanan, CVPR workshops 2020).
+
+    It has no loss to descend. Sample by sample, it updates each class's mean and one covariance that all share.
+    """
+
     name = "slda"
     title = "SLDA"
     paper = "Hayes and Kanan, CVPR workshops 2020"

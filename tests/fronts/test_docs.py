@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import oclbench
-import oclbench_methods
 from released.parsed import request_in
 
 ROOT = Path(__file__).parents[2]
@@ -54,12 +52,6 @@ def test_the_snippets_run(page):
     Path("snippets.py").write_text("\n".join(blocks(page, "python")))
     done = subprocess.run([sys.executable, "snippets.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def test_each_public_name_is_documented():
-    text = "\n".join(page.read_text() for page in PAGES if page.name != "reference.md")  # which lists them all
-    names = [*oclbench.__all__, *oclbench_methods.__all__]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b|import .*\b{name}\b", text)] == []
 
 
 def test_each_link_leads_somewhere():

@@ -1,5 +1,6 @@
 """The manual's generated blocks, and what it must say of the code."""
 
+import inspect
 import json
 import re
 import runpy
@@ -7,11 +8,14 @@ import shlex
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
+from typing import get_origin
 
 import pytest
 
 import oclbench
+import oclbench_methods
 from oclbench.records.metrics import metric_names
+from oclbench.training.registry import BUILT_IN
 from released.parsed import request_in
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +44,20 @@ def test_a_changed_number_is_put_right_and_the_prose_is_left():
 def test_each_method_and_add_on_has_an_entry(kind, block):
     described = re.findall(rf"<!-- generated: {block} (\S+)", METHODS)
     assert sorted(described) == sorted(oclbench.available(kind).name)
+
+
+def test_each_public_name_has_a_docstring_of_its_own():
+    named = [getattr(package, name) for package in (oclbench, oclbench_methods) for name in package.__all__]
+    defined = [each for each in named if not get_origin(each)]  # an alias of a type can have none
+    # A dataclass without one is given its signature.
+    assert [each for each in defined if not each.__doc__ or each.__doc__.startswith(f"{each.__name__}(")] == []
+
+
+def test_each_methods_docstring_gives_its_loss_and_its_paper():
+    for part in (*BUILT_IN.methods.values(), *BUILT_IN.add_ons.values()):
+        summary, details = inspect.cleandoc(part.__doc__).split("\n\n")
+        assert re.search("loss|cross-entropy|KL", details), part
+        assert all(year in summary for year in re.findall(r"\d{4}", part.paper)), part
 
 
 def test_each_entrys_command_is_understood():

@@ -1,4 +1,4 @@
-"""CCL-DC: two peers learn side by side. On a chain of ever harder views, each one's harder view teaches the other."""
+"""The CCL-DC add-on."""
 
 from typing import Any, Literal, cast
 
@@ -19,6 +19,8 @@ _UNEVEN = "updates several times in a step, so its peers cannot keep level. Name
 
 
 class CCLDCOptions(Options):
+    """CCL-DC's options."""
+
     ce_weight: float = option(0.5, "the weight of cross-entropy on each view of the chain", ge=0, tune=(0.1, 1))
     kd_weight: float = option(1.0, "λ, the weight of distillation from the peer", ge=0, tune=(0.25, 8))
     host_weight: float = option(1.0, "the weight of the host's own loss; the authors halve ER's", ge=0)
@@ -34,6 +36,13 @@ class CCLDCOptions(Options):
 
 
 class CCLDC(AddOn):
+    """Collaborative continual learning with a distillation chain (Wang et al., CVPR 2024).
+
+    Two copies of the host learn side by side, and their predictions are averaged. On a chain of four ever harder
+    views of a batch, each copy adds cross-entropy, and λτ²·KL from the other's prediction on the next harder view.
+    The hardest view is distilled from the other's hardest.
+    """
+
     name = "ccl-dc"
     title = "CCL-DC"
     paper = "Wang et al., CVPR 2024"
@@ -71,7 +80,7 @@ class CCLDC(AddOn):
         return (logits + self.peers_logits.pop()) / 2
 
     def loss(self, update: Update) -> Tensor | None:
-        """The peer is updated first. Both losses are made then, from weights that neither has yet changed."""
+        """The peer's loss, or the host's. Both are computed at the peer's update, before either has stepped."""
         if update.network is self.network:
             loss, self.owed_to_host = self.owed_to_host, None
         elif self.owed_to_host is None:

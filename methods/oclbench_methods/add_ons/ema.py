@@ -1,4 +1,4 @@
-"""EMA: tests an exponential moving average of the weights. Training is the host's own."""
+"""The EMA add-on."""
 
 from copy import deepcopy
 from typing import Any
@@ -12,6 +12,8 @@ _WARM_UP = 9  # early on, the average spans about a ninth of the steps so far
 
 
 class EMAOptions(Options):
+    """EMA's options."""
+
     rate: float = option(0.01, "the network's share in each update of the average", gt=0, le=1, tune=(0.003, 0.3))
     warm_up: bool = option(
         False, "on in every run unless set to false: the share at step t is at least 9/(9 + t)", neutral=True
@@ -19,6 +21,12 @@ class EMAOptions(Options):
 
 
 class EMA(AddOn):
+    """Tests a moving average of the weights and BatchNorm's statistics (Soutif-Cormerais et al., CoLLAs 2023).
+
+    It adds no loss. At step t the network's share in the average is the larger of `rate` and 9/(9 + t), so even a
+    short stream forgets the random start. At the default rate, that warm-up lasts about 900 steps.
+    """
+
     name = "ema"
     title = "EMA"
     paper = "Soutif-Cormerais et al., CoLLAs 2023"

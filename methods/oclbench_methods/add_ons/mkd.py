@@ -1,4 +1,4 @@
-"""MKD: momentum knowledge distillation. Two views are drawn to an averaged teacher, and the test averages both."""
+"""The MKD add-on."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ from oclbench_methods.er import ER
 
 
 class MKDOptions(DistillationOptions):
+    """MKD's options."""
+
     weight: float = option(1.0, "scales its loss, and the teacher's share in the test; 0 leaves the host", ge=0, le=1)
     views: Literal["host", "full"] = option(
         "host", "the kind of its augmented view; ER's own serves if it is of that kind"
@@ -24,6 +26,13 @@ def _learns_as_er(host: type[Method]) -> bool:
 
 
 class MKD(AddOn):
+    """Momentum knowledge distillation (Michel et al., ICML 2024).
+
+    It adds ER-MKD's λτ²·KL on the host's stream and replay batches, and tests the mean of student and teacher. Unless
+    the host's loss is ER's own and its view serves, it also adds a plain cross-entropy on its view, so the fair
+    control is `mkd.kd_weight=0`. `mkd.weight=0` turns all of it off.
+    """
+
     name = "mkd"
     title = "MKD"
     paper = "Michel et al., ICML 2024"

@@ -1,4 +1,4 @@
-"""RAR, repeated augmented rehearsal: several steps on each stream batch, each with a new draw and RandAugment."""
+"""The RAR add-on."""
 
 from torch import Tensor
 
@@ -7,12 +7,19 @@ from oclbench_methods.parts.rand_augment import STRONGEST, RandAugment
 
 
 class RAROptions(Options):
+    """RAR's options."""
+
     repeats: int = option(10, "K, the host's steps for each stream batch", ge=1, le=1000, tune=(2, 20))
     operations: int = option(1, "RandAugment's operations on each image; the authors' code applies 3", ge=0, le=14)
     magnitude: int = option(14, "their strength, out of 30", ge=0, le=STRONGEST, tune=(5, 25))
 
 
 class RAR(AddOn):
+    """Repeated augmented rehearsal (Zhang et al., NeurIPS 2022).
+
+    It adds no loss. It repeats the host's step on each stream batch, with a new replay batch and RandAugment.
+    """
+
     name = "rar"
     title = "RAR"
     paper = "Zhang et al., NeurIPS 2022"

@@ -1,4 +1,4 @@
-"""The equal-compute control: more of the host's own steps on each stream batch, with new draws and views."""
+"""The add-on that repeats a step."""
 
 from torch import Tensor
 
@@ -6,10 +6,17 @@ from oclbench import AddOn, Batch, HostStep, Options, option
 
 
 class RepeatOptions(Options):
+    """How often the step is taken."""
+
     times: float = option(2.0, "the host's steps for each stream batch, on average", ge=1, le=1000)
 
 
 class Repeat(AddOn):
+    """More of the host's own steps: the control that `--equal-compute` uses.
+
+    It adds no loss. It takes the host's step `times` times for each stream batch, with new replay batches and views.
+    """
+
     name = "repeat"
     title = "more steps"
     options: RepeatOptions

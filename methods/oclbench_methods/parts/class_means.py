@@ -8,7 +8,10 @@ from oclbench import Buffer, Predictor
 
 
 def nearest_class_mean(features: Predictor, buffer: Buffer, classes: int) -> Predictor:
-    """The score is the cosine with the mean of unit features. A class with nothing stored is never chosen."""
+    """A predictor that scores each class by the cosine with the mean of its stored samples' unit features.
+
+    A class with nothing stored is never chosen.
+    """
     batches = [(F.normalize(features(batch.images)), batch.labels) for batch in buffer.batches()]
     units, labels = (torch.cat(each) for each in zip(*batches, strict=True))
     members = labels == torch.arange(classes, device=labels.device)[:, None]

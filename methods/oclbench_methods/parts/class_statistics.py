@@ -9,7 +9,7 @@ from oclbench import Method
 
 
 class OnFixedFeatures(Method):
-    """A method that leaves the network as it is."""
+    """Base class of a method that takes no gradient step. Its `features(images)` are the frozen network's."""
 
     replays: ClassVar[bool] = False
 
@@ -24,6 +24,8 @@ class OnFixedFeatures(Method):
 
 
 class ClassMeans:
+    """The running mean of each class's features, with `add`, `means` and `among_seen`."""
+
     def __init__(self, classes: int, width: int, device: torch.device) -> None:
         self.sums = torch.zeros(classes, width, dtype=torch.float64, device=device)
         self.counts = torch.zeros(classes, dtype=torch.float64, device=device)
@@ -33,7 +35,7 @@ class ClassMeans:
         return self.sums / self.counts.clamp(min=1)[:, None]
 
     def add(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """As if the samples came one by one: each less its class's mean before it, and how many that mean was of."""
+        """Adds samples in turn. Returns each one minus its class's mean so far, and the count behind that mean."""
         features = features.double()
         earlier = (labels[:, None] == labels).tril(-1).double()
         counts = self.counts[labels] + earlier.sum(1)
@@ -44,18 +46,19 @@ class ClassMeans:
         return deviations, counts
 
     def among_seen(self, scores: Tensor) -> Tensor:
+        """The scores, with −∞ for each class that has not come."""
         return scores.masked_fill(self.counts == 0, -torch.inf)
 
 
 class Discriminant(ClassMeans):
-    """Linear discriminant analysis with equal priors."""
+    """`ClassMeans` and one shared covariance, for LDA with equal priors, with `add_scatter` and `solved`."""
 
     def __init__(self, classes: int, width: int, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(classes, width, device)
         self.scatter = torch.zeros(width, width, dtype=dtype, device=device)
 
     def add_scatter(self, deviations: Tensor, counts: Tensor) -> None:
-        """With each sample's count within its class, this is Welford's update, and exact."""
+        """Updates the covariance from what `add` returned. This is Welford's update, and exact."""
         weighted = (deviations * (counts / (counts + 1)).sqrt()[:, None]).to(self.scatter.dtype)
         self.scatter.addmm_(weighted.T, weighted)
 

@@ -9,12 +9,14 @@ from oclbench_methods.parts.losses import masked_logits
 
 
 class ContrastiveOptions(Options):
+    """Options for the contrastive loss's temperature and its projection head's size."""
+
     projection_size: int = option(128, "outputs of the projection head, which the contrastive loss sees", ge=1)
     contrast_temperature: float = option(0.07, "τ of the contrastive loss", gt=0, tune=(0.03, 0.5))
 
 
 def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """SupCon (Khosla et al., NeurIPS 2020) on the rows' directions. A row alone in its class is no anchor."""
+    """The supervised contrastive loss (Khosla et al., NeurIPS 2020). A row alone in its class is no anchor."""
     units = F.normalize(projections)
     others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_chances = masked_logits(units @ (units.T / temperature), others).log_softmax(1)
@@ -36,5 +38,5 @@ def classes_in_tasks(method: Method, tasks: int) -> int:
 
 
 def replay_size(method: Method, most: int, per_class: int) -> int:
-    """No more than `per_class` for each class of the tasks so far, unless that is 0."""
+    """A replay batch's size: `most`, capped at `per_class` for each class seen unless that is 0. Needs `TASKS`."""
     return min(most, per_class * classes_in_tasks(method, method.task + 1)) if per_class else most

@@ -11,6 +11,8 @@ from oclbench import Batch, Network, Options, SetupError, option
 
 
 class DistillationOptions(Options):
+    """The options of a `Teacher`."""
+
     kd_weight: float = option(5.5, "weight of distillation: λ in ER-MKD, β in FairOCL", ge=0, tune=(0.5, 20))
     temperature: float = option(4.0, "τ of distillation", gt=0, tune=(1, 8))
     ema_rate: float = option(
@@ -22,7 +24,10 @@ class DistillationOptions(Options):
 
 
 class Teacher:
-    """Averages parameters only. It stays in training mode, so it normalises by each batch's statistics."""
+    """A moving average of a network's parameters, with the losses that distil from it.
+
+    It stays in training mode, so it normalises by each batch's statistics.
+    """
 
     def __init__(self, student: Network, options: DistillationOptions) -> None:
         self.student = student
@@ -33,13 +38,13 @@ class Teacher:
             torch._foreach_mul_(own, options.ema_rate / (1 - options.ema_rate))
 
     def losses(self, batch: Batch, augmented: Tensor) -> Tensor:
-        """For each sample: cross-entropy on the augmented view, and both views drawn to the teacher's."""
+        """Each sample's cross-entropy on the augmented view, plus the distillation of both views."""
         views = self.student(augmented), self.student(batch.images)
         distillation = self.distillation(self.network(augmented), *views)
         return F.cross_entropy(views[0], batch.labels, reduction="none") + distillation
 
     def distillation(self, of_teacher: Tensor, of_augmented: Tensor, of_raw: Tensor) -> Tensor:
-        """For each sample, from three sets of logits. The weight λ is included."""
+        """Each sample's λτ²·KL from the teacher's logits, averaged over the student's two views."""
         tau, views = self.options.temperature, (of_augmented, of_raw)
         target = F.log_softmax(of_teacher / tau, dim=1)
         first, second = (
@@ -49,6 +54,7 @@ class Teacher:
         return self.options.kd_weight * (tau**2 * (first + second) / 2)
 
     def update(self) -> None:
+        """Moves the teacher towards the student, by `ema_rate`."""
         move_towards(self.network, self.student, self.options.ema_rate)
 
     def averaged(self, share: float = 0.5) -> Network:
@@ -60,7 +66,7 @@ class Teacher:
 
 @torch.no_grad()
 def move_towards(network: Network, target: Network, share: float | Tensor, *, statistics: bool = False) -> None:
-    """Moves the parameters, and with `statistics` BatchNorm's running ones too."""
+    """Moves a network's parameters a `share` of the way to `target`'s; with `statistics`, BatchNorm's too."""
     own, theirs = (
         [*each.parameters(), *(values for values in each.buffers() if statistics and values.is_floating_point())]
         for each in (network, target)

@@ -7,6 +7,6 @@ from oclbench import Batch, Method
 
 
 def draw_among(method: Method, eligible: NDArray[np.bool_], count: int, *, replace: bool = False) -> Batch:
-    """From the slots that are `eligible`. Even with `replace`, it never gives more samples than there are of those."""
+    """A random batch from the `eligible` slots. Even with `replace`, it is never larger than their number."""
     slots = np.flatnonzero(eligible)
     return method.buffer.take(method.random.choice(slots, min(count, len(slots)), replace=replace))

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 class SideBranch(nn.Module):
-    """From a stage's output to a row of features. `widths` are the channels of that stage and of each later one."""
+    """MOSE's module from a stage's output to features. `widths` are `network.stage_widths` from that stage on."""
 
     def __init__(self, widths: list[int]) -> None:
         super().__init__()

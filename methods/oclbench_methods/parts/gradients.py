@@ -9,7 +9,10 @@ from oclbench import Method
 
 
 class FlatGradients:
-    """Lays the trainable parameters end to end, each in its own memory order, so no copy has to transpose."""
+    """A method's gradients as flat vectors: `of(loss)`, `of_each(losses)`, and a step along one, `descend(flat)`.
+
+    Each parameter lies in its own memory order, so no copy has to transpose.
+    """
 
     def __init__(self, method: Method) -> None:
         self.parameters: list[Tensor] = list(method.network.trainable().values())
@@ -17,6 +20,7 @@ class FlatGradients:
         self._sizes = [parameter.numel() for parameter in self.parameters]
 
     def zeros(self, *leading: int) -> Tensor:
+        """A flat vector of zeros, or an array of them."""
         return self.parameters[0].new_zeros(*leading, sum(self._sizes))
 
     def parts(self, flat: Tensor) -> list[Tensor]:
@@ -36,6 +40,7 @@ class FlatGradients:
         return self.joined(self.parameters)
 
     def of(self, loss: Tensor, *, retain_graph: bool = False, out: Tensor | None = None) -> Tensor:
+        """The flat gradient of `loss`."""
         gradients = torch.autograd.grad(loss, self.parameters, retain_graph=retain_graph, materialize_grads=True)
         return self.joined(gradients, out)
 

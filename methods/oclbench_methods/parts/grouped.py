@@ -26,6 +26,8 @@ _CANCELLED_SHARE = 0.5  # chosen by the cosine with the exact update, which is f
 
 @dataclass(frozen=True)
 class Call:
+    """One pass through a layer."""
+
     layer: Layer
     inputs: Tensor
     output: GradientEdge  # not the tensor, which the next layer may overwrite
@@ -61,7 +63,7 @@ def watched(network: nn.Module) -> Iterator[list[Call]]:
 
 
 def grouped_gram(network: Network, calls: list[Call], total: Tensor, sizes: Sequence[int]) -> Tensor:
-    """`total` is the sum of the tasks' losses. Each pass's rows are in order of task, `sizes` of each."""
+    """The Gram matrix of the tasks' gradients, from the sum of their losses. Rows are by task, `sizes` of each."""
     mixes_rows = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
     with ExitStack() as stack:
         for call in calls:
@@ -127,7 +129,7 @@ def _add_convolution(
 
 
 def _centred(maps: Tensor) -> Tensor:
-    """A line of pixels at a time: over a few channels alone, the CPU's inner loops are several times slower."""
+    """The maps minus each channel's mean. It averages lines of pixels first, which is several times faster on a CPU."""
     pixels = maps.permute(0, 2, 3, 1)
     line = pixels.flatten(0, 1).mean(0)
     return (pixels - line.mean(0).expand_as(line).contiguous()).permute(0, 3, 1, 2)

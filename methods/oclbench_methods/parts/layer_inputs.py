@@ -16,6 +16,8 @@ Layer = nn.Conv2d | nn.Linear | nn.BatchNorm2d
 
 @dataclass
 class Moments:
+    """The second moments of one layer's inputs."""
+
     total: Tensor  # ZᵀZ, where a row of Z is one input; for BatchNorm, one such matrix for each channel
     rows_per_image: int
 
@@ -28,7 +30,10 @@ def is_trained(layer: nn.Module) -> bool:
 def input_moments(
     network: Network, batches: Iterable[Batch], layers: dict[str, Layer], *, ones: bool
 ) -> dict[str, Moments]:
-    """Passes raw images in evaluation mode. With `ones`, a layer that has a bias gets a last input of 1."""
+    """The second moments of each layer's inputs, over raw images in evaluation mode.
+
+    With `ones`, a layer that has a bias gets a last input of 1.
+    """
     found: dict[str, Moments] = {}
 
     def collect(name: str, layer: Layer, arguments: tuple[Tensor]) -> None:

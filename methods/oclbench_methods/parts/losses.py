@@ -17,11 +17,12 @@ def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
 
 
 def cross_entropy_among(logits: Tensor, labels: Tensor, allowed: Tensor, reduction: str = "mean") -> Tensor:
+    """Cross-entropy whose softmax spans the `allowed` classes alone."""
     return F.cross_entropy(masked_logits(logits, allowed), labels, reduction=reduction)
 
 
 class TwoMeansOptions(Options):
-    """For a method that adds a mean over the stream batch to a mean over a replay batch."""
+    """Options of a method that adds a mean over the stream batch to a mean over a replay batch."""
 
     mean_over: Literal["batches", "images"] = option(
         "batches",

@@ -37,5 +37,5 @@ def augmented(method: Method, batch: Batch) -> Batch:
 
 @torch.no_grad()
 def move_statistics(network: Network, batch: Batch) -> Tensor:
-    """`logits_at` leaves BatchNorm's running statistics alone; this pass moves them. It returns its loss."""
+    """Updates BatchNorm's running statistics by a pass with no gradient, and returns its cross-entropy."""
     return F.cross_entropy(network(batch.images), batch.labels)

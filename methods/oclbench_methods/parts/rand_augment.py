@@ -24,7 +24,10 @@ OPERATIONS = (
 
 
 class RandAugment:
-    """Made in `setup`. Each image gets `operations` of its own, or with `shared` those of the whole batch."""
+    """Torchvision's RandAugment for a batch on the device. Make it in `setup`, with `self` as the owner.
+
+    Each image gets `operations` of its own or, with `shared`, those of the whole batch.
+    """
 
     def __init__(self, owner: Method | AddOn, operations: int, magnitude: int, *, shared: bool = False) -> None:
         self._draws = owner.new_draws(f"RandAugment {operations} {magnitude}")
@@ -79,7 +82,7 @@ def _recipe(name: str, strength: float, size: int) -> list[float]:
 
 
 def operate(levels: Tensor, chosen: Tensor) -> Tensor:
-    """Whole numbers from 0 to 255, after one row of `recipes` for each image."""
+    """Applies one row of `recipes` to each image. Levels are whole numbers from 0 to 255."""
     warps, shares, of_tables = chosen.split([6, 4, 4], dim=1)
     grid = F.affine_grid(warps.reshape(-1, 2, 3), list(levels.shape), align_corners=False)
     levels = _blended(F.grid_sample(levels, grid, mode="nearest", align_corners=False), shares)

@@ -14,6 +14,8 @@ _EPSILON = 1e-8  # part of the loss: at a low temperature, a row's largest term 
 
 
 class RotationOptions(ContrastiveOptions):
+    """The options of a `RotationContrast`."""
+
     versions: int = option(16, "rotated versions of each image; 4 are whole turns alone, and 1 is none", ge=1, le=16)
     views: Literal["light", "protocol"] = option("light", "the authors' crop, flip and grey, or `augmentation`")
     replay_per_class: int = option(7, "the most that is replayed for each class seen; 0 for no such limit", ge=0)
@@ -31,6 +33,8 @@ class Versions(NamedTuple):
 
 
 class RotationContrast(Method):
+    """Base class of OCM and OnPro: adds `projection`, `view`, `versions(images, labels)` and the loss `contrast`."""
+
     needs = frozenset({Need.TASKS})
     options: RotationOptions
 

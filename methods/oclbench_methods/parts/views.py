@@ -12,7 +12,10 @@ _SMALLEST_AREA, _GREY_CHANCE = 0.3, 0.25
 
 
 class LightViews:
-    """A resized crop, sometimes in grey and, with `flips`, mirrored. Nothing is clipped, so any range will do."""
+    """The views of OCM, OnPro and MOSE: a resized crop, sometimes in grey and, with `flips`, mirrored.
+
+    Nothing is clipped, so images may have any range.
+    """
 
     def __init__(self, draws: Draws, *, flips: bool = True) -> None:
         self._draws = draws
@@ -38,12 +41,12 @@ class LightViews:
 
 
 def views_of(method: Method, kind: str) -> Predictor:
-    """For `setup`: `light`, the same `unflipped`, or those of the `protocol`."""
+    """For `setup`: the function that makes views of a `kind`, which is `light`, `unflipped` or `protocol`."""
     return method.augment if kind == "protocol" else LightViews(method.new_draws("views"), flips=kind == "light")
 
 
 def resized_crops(images: Tensor, boxes: Tensor) -> Tensor:
-    """A box is its left, right, top and bottom edge, from 0 to the image's size. One that runs backwards mirrors."""
+    """Each image's box, enlarged. A box is its left, right, top and bottom edge; one that runs backwards mirrors."""
     # Enlarged pixels at the border reach past the image, where `resample` has zeros. So the border is repeated
     # once, and the view gets a border too, which is cut off.
     starts, ends = boxes[:, 0::2], boxes[:, 1::2]
@@ -53,7 +56,7 @@ def resized_crops(images: Tensor, boxes: Tensor) -> Tensor:
 
 
 def rotated(images: Tensor, versions: int = 16) -> Tensor:
-    """The first of 16 versions of the batch, one after another.
+    """The first `versions` of OCM's 16 rotated versions of a batch, one after another.
 
     Neither half of an image, the left, the right or both are turned upside down in place. Each of those four is then
     turned whole, by no to three quarters.

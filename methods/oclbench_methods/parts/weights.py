@@ -17,21 +17,22 @@ _TINY = 1e-30
 
 
 def uniform_weights(gram: Tensor) -> Tensor:
-    """Plain replay: every task counts alike."""
+    """A weight of 1 for each gradient, as in plain replay."""
     return torch.ones_like(gram.diagonal())
 
 
 def agem_weights(gram: Tensor) -> Tensor:
-    """A-GEM: adds just enough of the past tasks' mean gradient to remove a conflict with it."""
+    """A-GEM's weights: just enough of the past tasks' mean gradient to remove a conflict with it."""
     past, against = gram[:-1, :-1], gram[:-1, -1]
     weight = (-against.sum() / past.sum().clamp_min(_TINY)).clamp_min(0)
     return F.pad(weight.expand(len(past)), (0, 1), value=1)
 
 
 def gem_weights(gram: Tensor, margin: float = 0.5, ridge: float = 1e-3) -> Tensor:
-    """GEM: on any conflict, the v ≥ `margin` that minimises ½vᵀ(A + `ridge`·I)v + bᵀv over the past tasks.
+    """GEM's weights: on any conflict, the solution of its quadratic programme, which SciPy finds on the CPU.
 
-    b holds their products with the current gradient. The quadratic programme is solved exactly, on the host.
+    That is the v ≥ `margin` that minimises ½vᵀ(A + `ridge`·I)v + bᵀv over the past tasks, where b holds their
+    products with the current gradient.
     """
     from scipy.optimize import nnls
 
@@ -49,7 +50,7 @@ def gem_weights(gram: Tensor, margin: float = 0.5, ridge: float = 1e-3) -> Tenso
 
 
 def mega_i_weights(gram: Tensor, losses: Tensor, threshold: float = 1e-10) -> Tensor:
-    """MEGA-I, for the rows (memory, current): the memory counts by its loss over the current loss.
+    """MEGA-I's weights for the rows (memory, current): the memory's loss over the current loss, and 1.
 
     Once the current loss is at most `threshold`, the memory's gradient is taken alone.
     """
@@ -57,7 +58,7 @@ def mega_i_weights(gram: Tensor, losses: Tensor, threshold: float = 1e-10) -> Te
 
 
 def mega_ii_weights(gram: Tensor, losses: Tensor) -> Tensor:
-    """MEGA-II, for the rows (memory, current): along the loss-weighted unit gradients, at the current one's length."""
+    """MEGA-II's weights for the rows (memory, current): along Σ ℓᵢgᵢ/‖gᵢ‖, at the current gradient's length."""
     matrix = gram.double()
     weights = losses * matrix.diagonal().clamp_min(_TINY).rsqrt()
     squared_length = weights @ matrix @ weights

@@ -1,4 +1,4 @@
-"""What an add-on is: an idea that is laid over any method, its host. It defines only the hooks that it needs."""
+"""The base class of add-ons, and what they see of their host's step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from oclbench.training.randomness import generator
 
 @dataclass(frozen=True)
 class Pass:
+    """One forward pass that the host made."""
+
     batch: Batch
     view: Tensor
     features: Tensor
@@ -30,12 +32,21 @@ class Pass:
 
 @dataclass
 class Update:
-    """`images`, `views`, `labels`, `features` and `logits` have a row for each sample of the host's passes."""
+    """What an add-on's `loss` sees of one update of the host.
 
-    batch: Batch  # from the stream
-    replay: Batch  # the host's last draw from the buffer, which may be empty
-    network: Network  # the one that is being updated: the host's, or a peer's
-    loss: Tensor | None  # the host's, unless it makes its own gradient
+    `images`, `views`, `labels`, `features` and `logits` have a row for each sample of the host's forward passes.
+
+    Attributes:
+        batch: The stream batch.
+        replay: The host's last draw from the buffer, which may be empty.
+        network: The network that is being updated: the host's, or a peer's.
+        loss: The host's loss, or `None` if it makes its gradient by hand.
+    """
+
+    batch: Batch
+    replay: Batch
+    network: Network
+    loss: Tensor | None
     _find_passes: Callable[[], list[Pass]]
 
     @cached_property
@@ -44,23 +55,27 @@ class Update:
 
     @cached_property
     def images(self) -> Tensor:
-        """Before augmentation."""
+        """The samples of the host's forward passes, before augmentation."""
         return _joined([each.batch.images for each in self._passes])
 
     @cached_property
     def labels(self) -> Tensor:
+        """Their labels."""
         return _joined([each.batch.labels for each in self._passes])
 
     @cached_property
     def views(self) -> Tensor:
+        """Their augmented views."""
         return _joined([each.view for each in self._passes])
 
     @cached_property
     def features(self) -> Tensor:
+        """Their features, with gradients."""
         return _joined([each.features for each in self._passes])
 
     @cached_property
     def logits(self) -> Tensor:
+        """Their logits, with gradients."""
         return _joined([each.logits for each in self._passes])
 
 
@@ -69,8 +84,10 @@ def _joined(tensors: list[Tensor]) -> Tensor:
 
 
 class HostStep(Protocol):
+    """The host's step, as an add-on's `step` calls it: `host_step(batch, store=True)` returns the loss."""
+
     def __call__(self, batch: Batch, *, store: bool = True) -> Tensor:
-        """Of several calls for one batch, only one may `store` it in the buffer."""
+        """Takes the step. Of several calls for one batch, only one may `store` it in the buffer."""
 
 
 class NoOptimiserError(SetupError):
@@ -78,10 +95,22 @@ class NoOptimiserError(SetupError):
 
 
 class AddOn(Part):
-    """All that it draws comes from generators of its own, so the host's draws are those that it would make alone."""
+    """Base class of an idea that is combined with any method, its host. Define only the hooks that you need.
 
-    reads_buffer: ClassVar[bool] = False  # if so, a host that stores nothing is refused
-    moves_statistics: ClassVar[bool] = False  # whether its passes move the host's BatchNorm statistics
+    It draws from generators of its own, so the host's draws are those that it would make alone.
+
+    Attributes:
+        reads_buffer: Set it to refuse a host that stores nothing.
+        moves_statistics: Set it to let its passes move the host's BatchNorm statistics.
+        host: The method that it is combined with.
+        network: The host's network.
+        buffer: The host's samples, with draws of its own. It cannot add to them.
+        augment: The host's kind of `Augmentation`, with draws of its own.
+        random: A seeded NumPy generator of its own.
+    """
+
+    reads_buffer: ClassVar[bool] = False
+    moves_statistics: ClassVar[bool] = False
 
     def __init__(self, context: Context, options: Options, host: Method, new_peer: Callable[[], Method]) -> None:
         super().__init__(context, options)
@@ -98,7 +127,7 @@ class AddOn(Part):
 
     @classmethod
     def objection(cls, host: type[Method], settings: Settings, buffer: int) -> str | None:
-        """Why it makes no sense on this host, or with these. Such a run is refused before any work."""
+        """The reason to refuse this host or these settings before any work, or `None`."""
         return None
 
     @classmethod
@@ -107,14 +136,17 @@ class AddOn(Part):
         return cls.revision
 
     def loss(self, update: Update) -> Tensor | None:
-        """What is added to the host's loss, at each of the host's updates."""
+        """What to add to the host's loss at each of its updates, or `None`."""
         return None
 
     def after_step(self, batch: Batch) -> None:
-        """Called once the host has learnt from a stream batch."""
+        """Called once the host has learnt from a stream batch, as for updating a teacher."""
 
     def step(self, batch: Batch, host_step: HostStep) -> Tensor:
-        """Surrounds the host's step, and may repeat it."""
+        """Surrounds or repeats the host's step. All calls of `host_step` but one need `store=False`.
+
+        Passes that are made here do move BatchNorm's statistics.
+        """
         return host_step(batch)
 
     def alter(self, images: Tensor) -> Tensor:
@@ -122,18 +154,18 @@ class AddOn(Part):
         return images
 
     def tested_network(self) -> Network | None:
-        """A network whose weights and statistics stand in for the host's during evaluation."""
+        """A network, such as an average, whose weights stand in for the host's during evaluation."""
         return None
 
     def predictor(self, host_predictor: Predictor) -> Predictor:
-        """From images to class scores. Called in evaluation mode, with no gradients."""
+        """Replaces or wraps the host's function from images to class scores."""
         return host_predictor
 
     # What it may use.
 
     @property
     def optimiser(self) -> Optimizer:
-        """That of the modules which it has given to `trained`."""
+        """The optimiser of the modules given to `trained`. The network's is `host.optimiser`."""
         own: Optimizer | None = vars(self)["optimiser"]
         if own is None:
             raise NoOptimiserError(
@@ -147,7 +179,7 @@ class AddOn(Part):
         vars(self)["optimiser"] = optimiser
 
     def trained(self, module: Module) -> Module:
-        """For `setup`: the module, on the device. It takes a step of the protocol's optimiser at each update."""
+        """For `setup`: puts a module on the device, and trains it with `optimiser` at each update."""
         TRAINED.add(module)
         parameters = list(module.to(self.device).parameters())
         if vars(self)["optimiser"] is None:
@@ -157,15 +189,13 @@ class AddOn(Part):
         return module
 
     def new_peer(self) -> Method:
-        """For `setup`: the host's method again, with other initial weights.
-
-        It draws the host's samples and views, and stores nothing. `loss` is called for its updates too. It takes its
-        step within the host's, just before the host's first update, when both have made their passes.
+        """For `setup`: the host's method again, with other initial weights. It gets the host's samples and views,
+        stores nothing, and steps just before the host, once both have made their passes. `loss` is called for it too.
         """
         return self._new_peer()
 
     def logits(self, images: Tensor, network: Network | None = None) -> Tensor:
-        """A pass of the host's network, or of a copy or a peer, read out as the host reads it."""
+        """The logits of the host's network, or of a copy or a peer, by the host's `read_out`."""
         network = self.network if network is None else network
         return self.host.read_out(network, network.features(images))
 

@@ -40,6 +40,7 @@ def resample(images: Tensor, windows: Tensor) -> Tensor:
 
 
 def grey(images: Tensor) -> Tensor:
+    """Each image's grey level, as one channel."""
     red, green, blue = images.chunk(3, dim=1)
     return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
@@ -75,7 +76,7 @@ def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
 
 
 class Augmentation:
-    """For images in [0, 1]."""
+    """Called on images in [0, 1], it returns a random view of each."""
 
     _blend = staticmethod(blend)
 
@@ -110,7 +111,7 @@ class Augmentation:
 
 
 class UnboundedAugmentation(Augmentation):
-    """For images of any range. As in kornia, they are first clipped by the first real blend, not before it."""
+    """An augmentation of images of any range. As in kornia, only a blend that changes them clips them."""
 
     _blend = staticmethod(blend_unless_idle)
 

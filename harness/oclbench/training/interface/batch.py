@@ -14,17 +14,23 @@ from oclbench.training.stream import Rows
 
 @dataclass(frozen=True)
 class Batch:
-    """Unaugmented images and their labels, on the device. An empty batch is false."""
+    """Samples on the device. `a + b` joins two, `batch[slice or NumPy array]` takes some, and an empty one is false.
+
+    Attributes:
+        images: The images, not augmented.
+        labels: Their classes.
+        extras: What was stored with them in the buffer, by name.
+    """
 
     images: Tensor
     labels: Tensor
     _rows: Rows
     _tasks: Rows | None
-    extras: dict[str, Tensor] = field(default_factory=dict)  # what was stored with them in the buffer
+    extras: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def tasks(self) -> Rows:
-        """Each sample's task, from 0, on the host."""
+        """Each sample's task, from 0, as a NumPy array."""
         if self._tasks is None:
             raise UndeclaredError("batch.tasks")
         varies("batch.tasks")
@@ -62,6 +68,6 @@ class Batch:
         )
 
     def select(self, positions: Tensor) -> "Batch":
-        """The samples at positions that the device chose. The host does not know which, so they have no tasks."""
+        """The samples at positions that are on the device. The result has no `tasks`, and cannot be stored."""
         extras = {name: values.index_select(0, positions) for name, values in self.extras.items()}
         return Batch(self.images[positions], self.labels[positions], np.full(len(positions), -1), None, extras)

@@ -20,12 +20,14 @@ from oclbench.training.stream import Rows
 
 @dataclass(frozen=True)
 class Offer:
-    """A stream sample that asks for a place in a full buffer."""
+    """A sample that is offered to a full buffer: its `label`, the buffer's `stored_labels` and `capacity`, the number
+    of samples `seen` before it, and `chance`, a seeded uniform number in [0, 1).
+    """
 
     label: int
-    seen: int  # the samples offered before it
+    seen: int
     capacity: int
-    chance: float  # uniform in [0, 1), from the run's seed
+    chance: float
     _stored_labels: Callable[[], Labels]
 
     @property
@@ -35,7 +37,7 @@ class Offer:
 
 
 class BufferPolicy(ABC):
-    """Any state goes in attributes, which checkpoints keep."""
+    """Base class of a rule for what a full buffer keeps. Give it a `name` and `evict`, and keep state in attributes."""
 
     name: ClassVar[str]
     input_files: ClassVar[tuple[str, ...]] = ()
@@ -46,7 +48,7 @@ class BufferPolicy(ABC):
 
 
 class Reservoir(BufferPolicy):
-    """Vitter's algorithm R."""
+    """Keeps a uniform sample of the stream, by Vitter's algorithm R."""
 
     name = "reservoir"
 
@@ -70,7 +72,11 @@ class GreedyBalanced(BufferPolicy):
 
 
 class Buffer:
-    """The samples that the policy chose to keep; by default, a uniform sample of all that was added."""
+    """The replay buffer: by default, a uniform sample of all that was added. `len()` counts its samples.
+
+    Attributes:
+        capacity: The most samples that it holds.
+    """
 
     # Set on the buffer of an add-on's host alone, so that other checkpoints keep their keys.
     is_closed = False
@@ -101,6 +107,7 @@ class Buffer:
 
     @property
     def is_full(self) -> bool:
+        """Whether every slot is taken."""
         return self._seen >= len(self._rows)
 
     @property
@@ -124,7 +131,7 @@ class Buffer:
                 self._extras[name].index_copy_(0, index, values.detach())
 
     def _admit(self, rows: Rows) -> Rows:
-        """Each sample's slot. Those not kept get spare ones past the end, so a write has one shape and no repeats."""
+        """Returns each sample's slot. Dropped ones get spare slots, so a write has one shape and no repeats."""
         size, positions = len(self._rows), {}
         for position, row in enumerate([] if self._is_repeat else rows.tolist()):
             chance = self._reservoir.random()
@@ -146,9 +153,8 @@ class Buffer:
         return slot
 
     def draw(self, count: int, *, cover_classes: bool = False) -> Batch:
-        """`count` samples uniformly without replacement, or all there are.
-
-        With `cover_classes`, one sample of each stored class comes first, as far as `count` allows.
+        """`count` samples, uniformly without replacement, or all there are. With `cover_classes`, one of each
+        stored class comes first.
         """
         if count > self._held:
             count = len(self)
@@ -171,19 +177,19 @@ class Buffer:
         return self.on_take(batch) if self.on_take else batch
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
-        """All that it holds, slot by slot. In a step, that needs `Need.BUFFER_PASS`."""
+        """All its samples, in batches. In a step, this needs `Need.BUFFER_PASS`."""
         slots = np.arange(len(self))
         return (self.take(slots[start : start + size]) for start in range(0, len(slots), size))
 
     @property
     def labels(self) -> Rows:
-        """The label in each slot, on the host."""
+        """The label in each slot, as a NumPy array."""
         varies("buffer.labels")
         return self._feed.labels[self.rows]
 
     @property
     def tasks(self) -> Rows:
-        """The task of the sample in each slot, on the host."""
+        """The task in each slot, as a NumPy array."""
         varies("buffer.tasks")
         return self._feed.tasks(self.rows)
 
@@ -191,18 +197,19 @@ class Buffer:
 
     @property
     def rows(self) -> Rows:
-        """Where in the dataset each slot's sample is."""
+        """For the core: where in the dataset each slot's sample is."""
         varies("buffer.rows")
         return self._rows[: self._held].copy()
 
     @property
     def offered(self) -> int:
+        """For the core: the number of samples offered so far."""
         varies("buffer.offered")
         return self._seen
 
     @property
     def is_repeat(self) -> bool:
-        """Whether the stream is on a later pass, whose samples have been offered already."""
+        """For the core: whether the stream is on a later pass, whose samples have been offered already."""
         return self._is_repeat
 
     @is_repeat.setter

@@ -1,4 +1,4 @@
-"""What a method is: typed options and a training step, with an optional predictor and end-of-task hook."""
+"""The base class of methods."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -20,14 +20,29 @@ Predictor = Callable[[Tensor], Tensor]
 
 
 class Watching(Protocol):
+    """The hooks through which add-ons see their host's passes and add to its loss."""
+
     def logits(self, batch: Batch, view: Tensor) -> Tensor: ...
     def with_add_ons(self, loss: Tensor) -> Tensor: ...
 
 
 class Method(Part):
-    replays: ClassVar[bool] = True  # false for a method that leaves the buffer empty
-    readings: ClassVar[tuple[str, ...]] = ()  # options that choose a reading of the paper; captions name them
-    cheaper: ClassVar[dict[str, Any]] = {}  # options that save time; `--dry-run` says how much
+    """Base class of a continual-learning method. Define `name` and `step`; the harness supplies the rest.
+
+    Attributes:
+        replays: Set it to `False` if the method leaves the buffer empty.
+        readings: The options that choose an interpretation of its paper. Captions name their values.
+        cheaper: Values of options that save time. `--dry-run` shows how much.
+        network: The `Network`.
+        buffer: The `Buffer`.
+        optimiser: The protocol's optimiser, on the network.
+        augment: The protocol's `Augmentation`. Each call draws new views.
+        random: A seeded NumPy generator. The global ones of torch, NumPy and Python are seeded and saved too.
+    """
+
+    replays: ClassVar[bool] = True
+    readings: ClassVar[tuple[str, ...]] = ()
+    cheaper: ClassVar[dict[str, Any]] = {}
 
     _watcher: Watching | None = None  # only an add-on's host has one
 
@@ -45,12 +60,12 @@ class Method(Part):
 
     @classmethod
     def objection(cls, settings: Settings, buffer: int) -> str | None:
-        """Why the method cannot run with these, and the fix. Such a run is refused before any work."""
+        """The reason to refuse these settings before any work, or `None`."""
         return None
 
     @classmethod
     def idle_steps(cls, options: Any, task: int) -> int:
-        """The steps at the start of `task` in which it learns nothing. A run with no more than these is refused."""
+        """How many first steps of `task` learn nothing. A run whose task has no more than these is refused."""
         return 0
 
     @abstractmethod
@@ -58,37 +73,40 @@ class Method(Part):
         """Learns from one stream batch and returns the loss. It must not read a value from the device."""
 
     def predictor(self) -> Predictor:
-        """From images to class scores. Called in evaluation mode, with no gradients."""
+        """The function from images to class scores; by default, the network. Its batches mix the classes seen.
+
+        It is called in evaluation mode, with no gradients.
+        """
         return self.network
 
     def other_predictors(self) -> dict[str, Predictor]:
-        """Further ways to predict from the same training, by name. A table's row can show one."""
+        """Further predictors from the same training, by name. A table's row can show one."""
         return {}
 
     def read_out(self, network: Network, features: Tensor) -> Tensor:
-        """The logits that add-ons work with. A method that does not train the plain head says what stands for it."""
+        """The logits that add-ons work with. Define it if they are not the plain head's."""
         logits: Tensor = network.head(features)
         return logits
 
     # What a method may use.
 
     def trained(self, module: Module) -> Module:
-        """For `setup`: the module, on the device and in the optimiser."""
+        """For `setup`: puts a module on the device and in the optimiser, and returns it."""
         TRAINED.add(module)
         self.optimiser.add_param_group({"params": list(module.to(self.device).parameters())})
         return module
 
     def logits(self, batch: Batch) -> Tensor:
-        """One forward pass on a new augmented view."""
+        """The logits of a new augmented view of the batch."""
         return self.logits_of(batch, self.augment(batch.images))
 
     def logits_of(self, batch: Batch, view: Tensor) -> Tensor:
-        """One forward pass on a given view of the batch. Add-ons see the passes that are made here."""
+        """The logits of a given view of the batch. Add-ons share the passes that are made here."""
         logits: Tensor = self._watcher.logits(batch, view) if self._watcher else self.network(view)
         return logits
 
     def cross_entropy(self, batch: Batch) -> Tensor:
-        """The mean cross-entropy of one such pass."""
+        """The mean cross-entropy on a new augmented view of the batch."""
         return F.cross_entropy(self.logits(batch), batch.labels)
 
     def descend(self, loss: Tensor) -> None:
@@ -98,7 +116,10 @@ class Method(Part):
         self.optimiser.step()
 
     def with_add_ons(self, loss: Tensor) -> Tensor:
-        """For a method that calls `backward` itself. Otherwise their gradient is added as the optimiser steps."""
+        """The loss plus the add-ons' losses, for a method that calls `backward` itself.
+
+        Otherwise their gradient is added as the optimiser steps.
+        """
         return self._watcher.with_add_ons(loss) if self._watcher else loss
 
     def _under_test(self) -> AbstractContextManager[None]:

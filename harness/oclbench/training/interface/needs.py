@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class Need(Enum):
-    """Something beyond one pass over the stream and draws from the buffer."""
+    """An advantage that a method must declare: anything beyond one pass over the stream and draws from the buffer."""
 
     TASKS = "task identities"
     SECOND_PASS = "a second pass over each task"

@@ -30,6 +30,8 @@ from oclbench.training.stream import Rows, Stream
 
 
 class Draws:
+    """Random choices that a CUDA graph can replay, as in `self.shares(lambda random: random.beta(1, 1, 8))`."""
+
     def __init__(self, random: np.random.Generator, device: torch.device) -> None:
         self._random = random
         self._device = device
@@ -46,7 +48,7 @@ class Draws:
 
 
 def _without_compiler(kind: type[Optimizer]) -> Any:
-    """These methods are wrapped for `torch.compile`, and importing that takes as long again as importing torch."""
+    """The optimiser without its `torch.compile` wrappers, whose import takes as long again as torch's."""
     names = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
     plain = {name: unwrap(getattr(kind, name)) for name in names}
     return type(kind.__name__, (kind,), plain | {"step": torch.no_grad()(unwrap(kind.step))})
@@ -67,7 +69,7 @@ def make_optimiser(parameters: Iterable[nn.Parameter], settings: Settings, devic
 
 @dataclass
 class Context:
-    """What the core lends, and keeps up to date."""
+    """The run's network, buffer, stream and current task, shared by a method and its add-ons."""
 
     spec: RunSpec
     options: Options
@@ -90,14 +92,29 @@ class Context:
 
 
 class Part(Owner, ABC):
+    """The members that `Method` and `AddOn` share.
+
+    Attributes:
+        name: Its id on the command line. No other attribute is required.
+        title: Its name in tables.
+        paper: Its source.
+        revision: Raise it when its results change, so that old records are not reused.
+        needs: Each `Need` that it has.
+        input_files: The files that it reads. Their content counts in a run's id.
+        options: Its options. Annotate this with your subclass of `Options`.
+        settings: The run's `Settings`.
+        classes: The number of classes.
+        device: The run's device.
+    """
+
     name: ClassVar[str]
     title: ClassVar[str]
     paper: ClassVar[str] = ""
-    revision: ClassVar[int] = 1  # raise it when the numerics change, so that old records are not reused
+    revision: ClassVar[int] = 1
     needs: ClassVar[frozenset[Need]] = frozenset()
-    input_files: ClassVar[tuple[str, ...]] = ()  # what it reads from disk; the content counts in a run's id
+    input_files: ClassVar[tuple[str, ...]] = ()
 
-    options: Options  # annotate this with your own subclass
+    options: Options
 
     def __init__(self, context: Context, options: Options) -> None:
         self._context = context
@@ -113,36 +130,37 @@ class Part(Owner, ABC):
     @classmethod
     @cache
     def options_class(cls) -> type[Options]:
+        """For the core: the class with which `options` is annotated."""
         declared: type[Options] = get_type_hints(cls)["options"]
         return declared
 
     @classmethod
     def defaults_for(cls, protocol: str, dataset: str, buffer: int) -> dict[str, Any]:
-        """Values that replace the protocol's. A table and the user can still override them."""
+        """Values that replace the protocol's, but not a table's or the user's. An add-on's reach only its options."""
         return {}
 
     def setup(self) -> None:
-        """Creates any state of its own, as attributes."""
+        """Creates its state, as attributes: all modules and optimisers are made here. It may raise `SetupError`."""
 
     def end_task(self) -> None:
-        """Called after a task's last step, before evaluation, if it needs task identities."""
+        """Called after each task, before evaluation, if it has `Need.TASKS`."""
 
     # For `setup`.
 
     def new_network(self) -> Network:
-        """The run's architecture with new initial weights. Its passes count in the run's cost."""
+        """For `setup`: the run's architecture with new weights. Its passes count in the run's cost."""
         return self._context.new_network()
 
     def new_optimiser(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
-        """Of the protocol's kind, with its settings."""
+        """For `setup`: another optimiser of the protocol's kind and settings."""
         return make_optimiser(parameters, self.settings, self.device)
 
     def new_augmentation(self, kind: str, purpose: str = "") -> Augmentation:
-        """`mild`, or a kind that the setting `augmentation` has. Give each of one kind a `purpose` of its own."""
+        """For `setup`: `mild`, or a kind of the setting `augmentation`. Two of a kind need different purposes."""
         return self._context.augmentation(kind, self._purpose(f"{kind} views {purpose}"))
 
     def new_draws(self, purpose: str) -> Draws:
-        """For random choices of a fixed shape. Unlike those from `self.random`, a CUDA graph can replay them."""
+        """For `setup`: `Draws` with a generator of their own, for random choices of a fixed shape."""
         return Draws(generator(self._context.spec.seed, self._purpose(f"draws {purpose}")), self.device)
 
     def _purpose(self, purpose: str) -> str:
@@ -151,12 +169,12 @@ class Part(Owner, ABC):
     # For a step.
 
     def upload(self, array: NDArray[Any]) -> Tensor:
-        """Something that the host decided, on the device. Floats become the network's own type."""
+        """A NumPy array as a tensor on the device. Floats take the network's type."""
         values = upload(array.astype(np.float32) if array.dtype.kind == "f" else array, self.device)
         return values.to(self._context.network.head.weight.dtype) if values.is_floating_point() else values
 
     def trace(self, name: str, values: Tensor, at: Rows | None = None, *, where: Tensor | None = None) -> None:
-        """Logs a scalar or a vector to the record. `at` places the entries; `where` masks those that have a value."""
+        """Logs a tensor to the record without waiting for the device. `at` places entries, and `where` masks them."""
         self._context.tracer.add(name, values if where is None else values.float().masked_fill(~where, ABSENT), at)
 
     def revisit(self, batch_size: int, most: int | None = None) -> Iterator[Batch]:
@@ -171,7 +189,7 @@ class Part(Owner, ABC):
 
     @property
     def is_rehearsal(self) -> bool:
-        """For `end_task`: whether the core only skims a few images of noise, so that long training can be left out."""
+        """For `end_task`: whether the harness is only trying it out on noise, so long training can be skipped."""
         context = self._context
         is_skimmed = context.step_in_task != len(context.stream.phases[context.task])
         return is_skimmed and len(context.feed.labels) < context.spec.setup.data.train_images
