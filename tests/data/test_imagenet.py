@@ -84,7 +84,7 @@ def test_english_parquet_gives_what_wordnet_folders_give(bench, folders, selecti
 )
 def test_names_that_do_not_give_wordnet_order_are_refused(names, is_numbered, selection):
     with pytest.raises(InputError, match=r"by WordNet id .* --classes FILE"):
-        choose_imagenet100(sorted(names), selection, names if is_numbered else ())
+        choose_imagenet100(sorted(names), names if is_numbered else (), selection)
 
 
 def test_a_shrunk_copy_of_just_100_classes_is_taken_whole_as_the_users_own(bench, monkeypatch):
@@ -102,7 +102,7 @@ def test_a_shrunk_copy_of_just_100_classes_is_taken_whole_as_the_users_own(bench
 
 def test_a_draw_from_another_thousand_classes_is_not_called_hous(bench):
     others = [f"n{number:08}" for number in range(1000)]
-    assert describe_imagenet100(choose_imagenet100(others, "hou"), "hou") == "the user's own 100 classes"
+    assert describe_imagenet100(choose_imagenet100(others, (), "hou"), "hou") == "the user's own 100 classes"
 
     assert bench("data", "prepare", "imagenet100", "--from", write_parquet(ENGLISH[200:300]))[0] == 0
     path = STORE.folder("imagenet100") / "dataset.json"
@@ -115,4 +115,4 @@ def test_a_draw_from_another_thousand_classes_is_not_called_hous(bench):
 
 
 def test_hous_list_shares_nine_classes_with_the_first_hundred():
-    assert len(set(choose_imagenet100(IDS, "hou")) & set(choose_imagenet100(IDS, "first"))) == 9
+    assert len(set(choose_imagenet100(IDS, (), "hou")) & set(choose_imagenet100(IDS, (), "first"))) == 9

@@ -155,6 +155,18 @@ def test_bare_names_that_fit_two_folders_are_not_guessed_at():
         found("all.txt")
 
 
+def test_of_two_folders_only_one_with_every_image_is_taken():
+    write_images(["day/0.png", "day/1.png", "day/2.png", "night/0.png", "night/1.png"])
+    write_list("all.txt", ["0.png a", "1.png b", "2.png b"])
+    assert list(found("all.txt")[0]) == ["day/0.png", "day/1.png", "day/2.png"]
+
+
+def test_a_column_that_keeps_each_class_whole_is_no_split():
+    write_images([path for path, *_ in BIRDS])
+    write_list("all.csv", ["path,label,hunts", *(f"{path},{name},{name == 'owl'}" for path, name, _ in BIRDS)])
+    assert found("all.csv") == [{path: name for path, name, _ in BIRDS}, {}]
+
+
 def test_a_missing_image_is_not_taken_from_a_neighbouring_copy():
     write_images(["mine/0.png", "copy/0.png", "copy/1.png"])
     write_list("mine/all.txt", ["0.png a", "1.png b"])
@@ -184,7 +196,7 @@ def test_mini_imagenets_disjoint_parts_are_refused_and_its_joined_lists_are_read
         write_images([f"foldered/{part}/{name}/0.jpg" for name in names])
     write_images([f"mini/images/n{name}{n}.jpg" for name in range(1, 8) for n in range(5)])
     refused("mini", r"different classes \(train.csv has 3, val.csv has 2, test.csv has 2\).*one list file")
-    refused("foldered", r"different classes \(train has 3, val has 2, test has 2\).*one list file")
+    refused("foldered", r"different classes \(train/ has 3, val/ has 2, test/ has 2\).*one list file")
     Path("mini/all.csv").write_text("".join(Path(f"mini/{part}.csv").read_text() for part in parts))
     info = prepared("mini/all.csv")[0].info
     assert (info.classes, info.train_images, info.test_images) == (7, 28, 7)
@@ -251,6 +263,7 @@ def test_a_test_list_with_no_labels_is_left_out_aloud(prepared):
         (["path,label,part", "0.png,a,train", "1.png,a,dev"], "line 3 has 'dev' as its split"),
         (["0.png train", "1.png dev"], "line 2 has 'dev' as its split"),
         (["path,label,fold", "0.png,a,0", "1.png,b,1"], "'fold' that may give a split"),
+        (["path,label,mode", "0.png,a,tr", "1.png,a,te"], "'mode' that may give a split.*is_train.*or remove it"),
         (["path,label,is_val,is_test", "0.png,a,0,1", "1.png,b,1,0"], "several of its columns could give the split"),
         (["0.png,1.png,a"], "which field is the image's path"),
         ([], "is no list of images"),

@@ -233,24 +233,22 @@ def test_enlarged_images_are_counted_and_noted_if_they_are_most(bench, small, no
     assert (STORE.info("mine").note, STORE.info("mine").is_enlarged) == (note, bool(note))
 
 
-def test_preparing_needs_no_flock_and_ignores_an_old_lock_file(bench, monkeypatch):
+def test_preparing_needs_no_flock(bench, monkeypatch):
     def no_lock_service(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr("fcntl.flock", no_lock_service)
-    Path("data/prepared").mkdir(parents=True)
-    Path("data/prepared/.mine.lock").touch()
     assert bench("data", "prepare", "mine", "--from", write_copy("source"))[0] == 0
-    assert sorted(path.name for path in Path("data/prepared").iterdir()) == [".mine.lock", "mine"]
+    assert [path.name for path in Path("data/prepared").iterdir()] == ["mine"]
 
 
 def test_a_process_that_lost_its_lease_leaves_its_successors_dataset_whole(bench, monkeypatch):
     def suspended(*_):
-        monkeypatch.setattr("oclbench.data.prepare._check_content", lambda *_: None)
+        monkeypatch.setattr("oclbench.data.prepare.write_contact_sheet", lambda *_: None)
         Path("data/prepared/.mine.lease").unlink()
         prepare("mine", Path("source"), STORE, Reporter())
 
-    monkeypatch.setattr("oclbench.data.prepare._check_content", suspended)
+    monkeypatch.setattr("oclbench.data.prepare.write_contact_sheet", suspended)
     status, printed = bench("data", "prepare", "mine", "--from", write_copy("source"), "--replace")
     assert status == 2, printed
     assert "took over" in printed

@@ -47,7 +47,7 @@ def _permute(images: Pixels, order: Sequence[int]) -> None:
 
 
 def is_held_out(labels: Labels, share: float) -> NDArray[np.bool_]:
-    """The same share of each class, and the same images for every method and seed."""
+    """Which images form the validation set: a `share` of each class, the same for every method and seed."""
     held = np.zeros(len(labels), bool)
     choose = np.random.default_rng(0)
     for label in np.unique(labels) if share else []:
@@ -57,7 +57,7 @@ def is_held_out(labels: Labels, share: float) -> NDArray[np.bool_]:
 
 
 def is_scored(images: Pixels, labels: Labels, share: float) -> NDArray[np.bool_]:
-    """The held-out images, but for those that are identical to one that is trained on."""
+    """Which held-out images are evaluated: those that are not identical to a training image."""
     held = is_held_out(labels, share)
     middles = [line.tobytes() for line in images[:, images.shape[1] // 2]]  # so that few images are read whole
     suspects = {middles[row] for row in np.flatnonzero(held)} & {middles[row] for row in np.flatnonzero(~held)}
@@ -68,9 +68,10 @@ def is_scored(images: Pixels, labels: Labels, share: float) -> NDArray[np.bool_]
 
 
 def is_in_test_fifth(labels: Sequence[int], digests: Sequence[tuple[bytes, bytes]]) -> list[bool]:
-    """Every fifth distinct image of a class, in the order of their first digests, so names play no part.
+    """Which images form the test set of a source with no split: every fifth distinct image of a class.
 
-    Images with the same second digest are one image. One that several classes claim is never tested on.
+    Images are ordered by their first digests, so names play no part. Those with the same second digest are one image,
+    and one that is in several classes is never tested on.
     """
     classes_of: dict[bytes, set[int]] = defaultdict(set)
     for label, (_, identity) in zip(labels, digests, strict=True):

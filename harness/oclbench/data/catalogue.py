@@ -1,13 +1,11 @@
 """The datasets known by name. Two are embedded, and cut from scikit-learn's handwritten digits (UCI)."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from oclbench.data.canonical import Labels, Pixels
-from oclbench.data.imagenet import choose_imagenet100, describe_imagenet100
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.wording import spelling_key
@@ -15,6 +13,8 @@ from oclbench.support.wording import spelling_key
 
 @dataclass(frozen=True)
 class Download:
+    """A public dataset's archive."""
+
     url: str
     md5: str
     unpacked: str  # the folder inside the archive
@@ -25,21 +25,15 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Subset:
-    """For a dataset that is some classes of a larger one, resized. Its numbers of images depend on the classes."""
-
-    choose: Callable[..., list[str]]  # a `ClassChooser` that also takes the user's `selection`
-    describe: Callable[[list[str], str | None], str]
-
-
-@dataclass(frozen=True)
 class PublicDataset:
+    """A dataset that is known by name: what it must hold, and where it comes from."""
+
     title: str
     info: DatasetInfo  # with a fingerprint where the content is known exactly
     download: Download | None = None
     embedded: bool = False
     tasks: int = 5  # for protocols that do not name a split of their own
-    subset: Subset | None = None
+    subset: bool = False  # some classes of ImageNet, resized, so its numbers of images vary
     note_without_list: str = ""  # for a copy that lacks the dataset's own list of classes
 
 
@@ -81,11 +75,7 @@ PUBLIC_DATASETS = {
             note_without_list="no wnids.txt, so FairOCL's protocol shuffles its classes from sorted order",
         ),
         # The counts depend on the classes chosen; these stand in for estimates until it is prepared.
-        PublicDataset(
-            "ImageNet-100",
-            _info("imagenet100", 100, 224, 130_000, 5_000, None),
-            subset=Subset(choose_imagenet100, describe_imagenet100),
-        ),
+        PublicDataset("ImageNet-100", _info("imagenet100", 100, 224, 130_000, 5_000, None), subset=True),
         PublicDataset("Digits", _info("digits", 10, 16, 1442, 355, "e48f88b432fbb8ea"), embedded=True),
         PublicDataset("Micro", _info("micro", 4, 16, 200, 80, "a0dc1dff9f3a6110"), embedded=True, tasks=2),
     )

@@ -1,11 +1,12 @@
-"""Decodes a source into the arrays of a prepared dataset."""
+"""Decodes a source into the arrays of a prepared dataset, with a summary and a contact sheet of what they hold."""
 
 import dataclasses
 import hashlib
+import math
 import shutil
 import warnings
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,23 +14,40 @@ from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from oclbench.data.canonical import canonicalise, fingerprint, image_digest, is_in_test_fifth
 from oclbench.data.images import Decoder
 from oclbench.data.source import Picture, Sample, Source, joined
-from oclbench.data.store import Description
-from oclbench.data.summary import Stored, leaked, summarise
+from oclbench.data.store import CONTACT_SHEET, Description
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
-from oclbench.support.wording import in_bytes, some
+from oclbench.support.wording import counted, in_bytes, some
 
 _CHUNK = 128
 _LARGEST_SIDE = 1024
 _HELD_OUT = "a fifth of each class is held out as the test set"
 
 Result = TypeVar("Result")
+_CLASSES_NAMED = 20
+_SHOWN = {"train": 6, "test": 2}
+_SIDE, _GAP, _CAPTION = 64, 4, 20
+_CELL = _SIDE + _GAP
+_WIDTH, _HEIGHT = sum(_SHOWN.values()) * _CELL + 8 * _GAP, _CAPTION + _CELL
+_MOST_CLASSES, _LONGEST_NAME = 200, 40
+
+
+@dataclass(frozen=True, slots=True)
+class _Stored:
+    """What storing one image showed."""
+
+    label: int
+    picture: Picture
+    digest: bytes  # of its pixels alone
+    changes: list[str]
+    is_enlarged: bool
+    is_blank: bool
 
 
 @dataclass(frozen=True)
@@ -48,8 +66,8 @@ class _Squares:
             for picture, rgb in opened
         ]
 
-    def write(self, path: Path, offset: int, samples: Sequence[Sample], start: int) -> list[Stored]:
-        """Not through a memory map, where a disk that fills up would kill the process."""
+    def write(self, path: Path, offset: int, samples: Sequence[Sample], start: int) -> list[_Stored]:
+        """Writes samples from row `start` on. With a memory map, a full disk would kill the process."""
         stored = []
         with path.open("r+b") as file:
             file.seek(offset + 3 * self.size**2 * start)
@@ -59,7 +77,7 @@ class _Squares:
                 file.write(pixels)
                 is_blank = pixels == pixels[:3] * self.size**2
                 digest = hashlib.sha256(pixels).digest()
-                stored.append(Stored(label, picture, digest, changes, min(rgb.size) < self.size, is_blank))
+                stored.append(_Stored(label, picture, digest, changes, min(rgb.size) < self.size, is_blank))
         return stored
 
     def _fitted(self, picture: Picture, rgb: Image.Image) -> Image.Image:
@@ -111,9 +129,9 @@ def convert(
         note=joined(source.note, f"most images were enlarged to {squares.size} pixels" * is_enlarged),
         has_own_classes=source.has_own_classes,
         is_enlarged=is_enlarged,
-        overlap=len(leaked(stored["train"], stored["test"])),
+        overlap=len(_leaked(stored["train"], stored["test"])),
     )
-    summary = summarise(source, stored["train"], stored["test"], squares.size)
+    summary = _summarise(source, stored["train"], stored["test"], squares.size)
     return Description(info=info, class_names=source.class_names, digests=digests, summary=summary)
 
 
@@ -152,7 +170,7 @@ def _require_room(name: str, size: int, count: int, folder: Path) -> None:
 def _in_chunks(
     work: Callable[[Sequence[Sample], int], list[Result]], samples: Sequence[Sample], what: str, reporter: Reporter
 ) -> list[Result]:
-    """`work` takes some samples and the row of the first."""
+    """The results of `work` on all samples, in threads. `work` takes some samples and the row of the first."""
     starts, results = range(0, len(samples), _CHUNK), []
     with reporter.working(what, len(starts)) as advance:
         for chunk in Parallel(n_jobs=-1, backend="threading", return_as="generator")(
@@ -161,3 +179,105 @@ def _in_chunks(
             results += chunk
             advance(1)
     return results
+
+
+def _summarise(source: Source, train: Sequence[_Stored], test: Sequence[_Stored], size: int) -> list[str]:
+    images = [*train, *test]
+    lines = [
+        *_classes(source.class_names, train, test),
+        f"Split: {source.split}.",
+        *_changes(images, size),
+        *_repeats(train, test),
+        *source.remarks,
+    ]
+    return list(map(_printable, lines))
+
+
+def _leaked(train: Sequence[_Stored], test: Sequence[_Stored]) -> list[_Stored]:
+    """The test images that are also training images."""
+    trained = {image.digest for image in train}
+    return [image for image in test if image.digest in trained]
+
+
+def _printable(text: str) -> str:
+    """The text, with `?` for any control character or byte that is not UTF-8, which a file's name may hold."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def _classes(names: list[str], train: Sequence[_Stored], test: Sequence[_Stored]) -> Iterator[str]:
+    trained, tested = (Counter(image.label for image in split) for split in (train, test))
+    each = (f"{name} ({trained[label]:,} + {tested[label]:,})" for label, name in enumerate(names))
+    yield f"Classes (training + test images): {some(each, _CLASSES_NAMED)}."
+    if len(names) > _CLASSES_NAMED:
+        yield f"A class has {_span(trained)} training and {_span(tested)} test images."
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        yield f"Warning: these are separate classes, though only letter case tells them apart: {some(alike)}."
+
+
+def _span(counts: Counter[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts.values()), max(counts.values())}))
+
+
+def _changes(images: Sequence[_Stored], size: int) -> Iterator[str]:
+    changed = defaultdict(list)
+    for image in images:
+        for change in image.changes:
+            changed[change].append(image)
+    for change, which in changed.items():
+        yield f"Changed: {counted(len(which), 'image')} {change}{_example(which)}."
+    if enlarged := sum(image.is_enlarged for image in images):
+        yield f"Changed: {enlarged:,} of {len(images):,} images had a side under {size} pixels, and were enlarged."
+    if blank := [image for image in images if image.is_blank]:
+        yield f"Warning: {counted(len(blank), 'image')} of one flat colour{_example(blank)}."
+
+
+def _repeats(train: Sequence[_Stored], test: Sequence[_Stored]) -> Iterator[str]:
+    if both := _leaked(train, test):
+        yield f"Kept, as the split was given: {counted(len(both), 'test image')} that training has too{_example(both)}."
+    copies, labels, first_label = [], [], dict[bytes, int]()
+    for split in (train, test):
+        seen = set()
+        for image in split:
+            if image.digest in seen:
+                copies.append(image)
+            if first_label.setdefault(image.digest, image.label) != image.label:
+                labels.append(image)
+            seen.add(image.digest)
+    if copies:
+        yield f"Kept: {counted(len(copies), 'duplicate')} of other images in the same split{_example(copies)}."
+    if labels:
+        yield f"Warning: {counted(len(labels), 'image')} with an identical one in another class{_example(labels)}."
+
+
+def _example(images: Sequence[_Stored]) -> str:
+    picture = images[0].picture
+    return f" (such as {Path(*picture.parts[-2:])})" if isinstance(picture, Path) else ""
+
+
+def write_contact_sheet(folder: Path, class_names: list[str]) -> None:
+    """Draws a strip of each class in a prepared folder: training images on the left, test images on the right."""
+    from matplotlib import get_data_path
+
+    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)  # Pillow's own has ASCII alone
+    names = class_names[:_MOST_CLASSES]
+    columns = math.ceil(math.sqrt(len(names) / 12))
+    rows = math.ceil(len(names) / columns)
+    sheet = Image.new("RGB", (columns * _WIDTH, rows * _HEIGHT), "lightgrey")
+    draw, indent = ImageDraw.Draw(sheet), _GAP
+    for split, shown in _SHOWN.items():
+        images = np.load(folder / f"{split}_images.npy", mmap_mode="r")
+        labels = np.load(folder / f"{split}_labels.npy")
+        filter_ = Image.Resampling.NEAREST if images.shape[1] < _SIDE else Image.Resampling.BILINEAR
+        for label, name in enumerate(names):
+            left, top = label // rows * _WIDTH + indent, label % rows * _HEIGHT
+            members = np.flatnonzero(labels == label)
+            title = f"{_printable(name[:_LONGEST_NAME])}, " if split == "train" else ""
+            draw.text((left, top + 3), f"{title}{split}: {len(members):,}", "black", font)
+            for place, row in enumerate(members[:shown]):
+                thumbnail = Image.fromarray(images[row]).resize((_SIDE, _SIDE), filter_)
+                sheet.paste(thumbnail, (left + place * _CELL, top + _CAPTION))
+        indent += shown * _CELL + 2 * _GAP
+    sheet.save(folder / CONTACT_SHEET, compress_level=1)

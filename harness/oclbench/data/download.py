@@ -69,7 +69,7 @@ def _complete(url: str, path: Path, reporter: Reporter) -> bool:
 
 
 def _may_pass(error: Exception) -> bool:
-    """A missing file, a bad address or certificate, and a full disk will be the same at the next try."""
+    """Whether another try may succeed. It will not with a missing file, a bad address or a full disk."""
     if isinstance(error, HTTPError):
         return error.code >= 500 or error.code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     if isinstance(error, URLError):

@@ -23,10 +23,10 @@ _LANDMARKS = {
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 
 
-def choose_imagenet100(available: list[str], selection: str | None, numbered: Sequence[str] = ()) -> list[str]:
-    """`first`, `hou` (Hou et al., 2019) or the path of a file with one class a line; in WordNet order if it is known.
+def choose_imagenet100(available: list[str], numbered: Sequence[str], selection: str | None) -> list[str]:
+    """The 100 classes that `selection` names: `first`, `hou` (Hou et al., 2019) or a file with one class a line.
 
-    With no selection, a copy of just 100 classes is taken whole. `numbered` is the copy's own numbering, if any.
+    They are in WordNet order if it is known. With no selection, a copy of just 100 classes is taken whole.
     """
     ordered = _in_wordnet_order(available, numbered)
     if selection not in (None, "first", "hou"):
@@ -53,7 +53,7 @@ def choose_imagenet100(available: list[str], selection: str | None, numbered: Se
 
 
 def describe_imagenet100(classes: list[str], selection: str | None) -> str:
-    """By the classes themselves: the same rule picks others from a copy that is not ILSVRC-2012."""
+    """The list's name in captions. It checks the classes, since a copy that is not ILSVRC-2012 gives others."""
     if selection == "hou" and _is_landmark(classes[0], 7) and _is_landmark(classes[-1], 999):
         return HOU
     if _is_landmark(classes[0], 0) and _is_landmark(classes[-1], 99):
@@ -72,13 +72,13 @@ def _in_wordnet_order(available: list[str], numbered: Sequence[str]) -> list[str
 
 
 def _is_landmark(name: str, place: int) -> bool:
-    """ILSVRC's names list synonyms, as in 'tench, Tinca tinca'."""
+    """Whether `name` is ILSVRC's class at `place`. Its names list synonyms, as in 'tench, Tinca tinca'."""
     wordnet_id, english = _LANDMARKS[place]
     return name.startswith(wordnet_id) or name.split(",")[0].replace("_", " ").lower() == english
 
 
 def _listed(path: Path, available: list[str]) -> set[str]:
-    """A line is a class's whole name, or starts with it."""
+    """The classes in a file. A line is a class's whole name, or starts with it."""
     if not path.is_file():
         raise InputError(f"--classes takes 'first', 'hou' or a file of class names; {path} is none of these.")
     try:

@@ -5,7 +5,6 @@ import itertools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,11 +27,11 @@ _FEWEST_LEVELS = 16  # a range that would leave the brightest value darker than 
 
 
 class Decoder:
-    """Without `as_shown`, orientation, profiles and transparency are ignored, as the field does on public sets."""
+    """Decodes one dataset's images. Without `as_shown`, it ignores orientation, profiles and transparency."""
 
     def __init__(self, pictures: Sequence[Picture], *, as_shown: bool) -> None:
         self._pictures, self._as_shown = pictures, as_shown
-        self._scales: dict[str, _Scale] = {}
+        self._scales: dict[str, tuple[float, float]] = {}
         self._measuring = threading.Lock()
 
     def rgb(self, picture: Picture) -> tuple[Image.Image, list[str]]:
@@ -67,13 +66,13 @@ class Decoder:
         with self._measuring:  # a further pass, which 8-bit datasets never need
             self._scales = self._scales or _scales_of(self._deep_arrays())
         kind = values.dtype.name
-        scale = self._scales[kind]
-        changes.append(
-            f"scaled from {kind} to 8 bits, with {scale.black:.10g} as black and {scale.white:.10g} as white"
-        )
+        black, white = self._scales[kind]
+        changes.append(f"scaled from {kind} to 8 bits, with {black:.10g} as black and {white:.10g} as white")
         if np.isnan(values).any():
             changes.append("made black where the value is NaN")
-        return scale.levels(values)
+        shares = (values.astype(np.float64) - black) / (white - black)
+        levels: Pixels = np.rint(255 * np.nan_to_num(shares.clip(0, 1))).astype(np.uint8)
+        return levels
 
     def _deep_arrays(self) -> Iterator[NDArray[Any]]:
         for picture in self._pictures:
@@ -111,18 +110,6 @@ def _turn_upright(image: Image.Image, changes: list[str]) -> None:
             ImageOps.exif_transpose(image, in_place=True)
 
 
-@dataclass(frozen=True)
-class _Scale:
-    black: float
-    white: float
-
-    def levels(self, values: NDArray[Any]) -> Pixels:
-        """NaN is black."""
-        shares = (values.astype(np.float64) - self.black) / (self.white - self.black)
-        levels: Pixels = np.rint(255 * np.nan_to_num(shares.clip(0, 1))).astype(np.uint8)
-        return levels
-
-
 def _deep_values(image: Image.Image) -> NDArray[Any] | None:
     """Its values, if they have more than 8 bits. Pillow itself keeps the top 8 of a colour image."""
     if image.mode != "F" and image.mode.partition(";")[0] != "I":
@@ -134,8 +121,8 @@ def _deep_values(image: Image.Image) -> NDArray[Any] | None:
     return values
 
 
-def _scales_of(arrays: Iterable[NDArray[Any]]) -> dict[str, _Scale]:
-    """For each type of value. A scale for each image would erase how bright one is beside another."""
+def _scales_of(arrays: Iterable[NDArray[Any]]) -> dict[str, tuple[float, float]]:
+    """The values of black and white for each type of value. A scale for each image would erase brightness."""
     extremes: dict[str, list[float]] = {}
     for values in arrays:
         finite, known = values[np.isfinite(values)], extremes.setdefault(values.dtype.name, [])
@@ -144,15 +131,15 @@ def _scales_of(arrays: Iterable[NDArray[Any]]) -> dict[str, _Scale]:
     return {kind: _scale(kind, *(known or (0, 1))) for kind, known in extremes.items()}
 
 
-def _scale(kind: str, lowest: float, highest: float) -> _Scale:
+def _scale(kind: str, lowest: float, highest: float) -> tuple[float, float]:
     for black, white in _FLOAT_RANGES if kind.startswith("float") else _WHOLE_RANGES:
         if black <= lowest and highest <= white and 256 * (highest - lowest * (black < 0)) >= _FEWEST_LEVELS * white:
-            return _Scale(black, white)
-    return _Scale(lowest, highest if highest > lowest else lowest + 1)
+            return black, white
+    return lowest, highest if highest > lowest else lowest + 1
 
 
 def _shown_colours(image: Image.Image, changes: list[str]) -> Image.Image:
-    """In sRGB, on white. `changes` gains a phrase for each thing that was done."""
+    """The image in sRGB, on white. `changes` gains a phrase for each thing that was done."""
     profile, alpha = image.info.get("icc_profile"), None
     is_grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
@@ -184,7 +171,7 @@ def _from_lab() -> ImageCms.ImageCmsTransform:
 
 @lru_cache(maxsize=32)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for one of the many copies of sRGB itself, which would only add rounding errors."""
+    """The transform from a profile to sRGB. None for a copy of sRGB itself, which would only add rounding errors."""
     transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     bands = Image.getmodebands(mode)
     grid = bytes(itertools.chain.from_iterable(itertools.product(range(0, 256, 51), repeat=bands)))

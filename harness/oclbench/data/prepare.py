@@ -11,15 +11,14 @@ from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
 
-from oclbench.data.catalogue import PUBLIC_DATASETS, Download
-from oclbench.data.convert import convert
+from oclbench.data.catalogue import PUBLIC_DATASETS, Download, PublicDataset
+from oclbench.data.convert import convert, write_contact_sheet
 from oclbench.data.download import fetch, md5_of
-from oclbench.data.imagenet import OWN_CLASSES
+from oclbench.data.imagenet import OWN_CLASSES, choose_imagenet100, describe_imagenet100
 from oclbench.data.readers.layouts import UNPACKED, find_source
 from oclbench.data.readers.pairs import Pairs, read_pairs
 from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
-from oclbench.data.summary import write_contact_sheet
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
 from oclbench.support.files import LEASE_SECONDS, require_writable, write_json
@@ -63,10 +62,10 @@ def prepare(
     replace: bool = False,
     if_missing: bool = False,
 ) -> DatasetInfo:
-    """Nothing is visible under the dataset's name until all of it is written and checked."""
+    """Prepares a dataset from `origin`. It appears under its name only once all of it is written and checked."""
     target = store.folder(name)
     require_writable(target.parent, "data")
-    with _naming_disk_faults(name, store), _turn(target, reporter), _scratch(target) as scratch:
+    with _turn(target, reporter), _scratch(target, store) as scratch:
         if if_missing and store.is_ready(name):  # another process had the lock first
             return store.info(name)
         if isinstance(origin, Download):
@@ -76,12 +75,13 @@ def prepare(
         draft = scratch / "draft"
         draft.mkdir()
         try:
-            source = _read(name, origin, scratch / "unpacked", classes)
+            source = _read(known, origin, scratch / "unpacked", classes)
             description = convert(name, source, size, draft, reporter, as_shown=known is None)
         except InputError as error:  # the scratch folder will be gone when the message is read
             message = str(error).replace(str(scratch / "unpacked" / UNPACKED), str(origin))
             raise InputError(message.replace(str(draft), str(store.root))) from None
-        _check_content(description.info, origin)
+        if known:
+            _check_content(known, description.info, origin)
         write_contact_sheet(draft, description.class_names)
         if store.is_ready(name) and not replace:
             return _confirm(store, description, draft)
@@ -92,7 +92,7 @@ def prepare(
 
 
 def _confirm(store: Store, found: Description, draft: Path) -> DatasetInfo:
-    """The same images keep their arrays and their note, and get this summary and contact sheet."""
+    """Checks that the stored dataset has the images just found, and gives it their summary and contact sheet."""
     name = found.info.name
     stored = store.info(name).model_copy(update={"overlap": found.info.overlap})
     if (stored.fingerprint, stored.listed_order) != (found.info.fingerprint, found.info.listed_order):
@@ -106,7 +106,7 @@ def _confirm(store: Store, found: Description, draft: Path) -> DatasetInfo:
 
 
 def _swap_in(draft: Path, target: Path) -> None:
-    """By renames, since a folder that is half deleted could still pass for a dataset."""
+    """Puts the draft in the target's place by renames, since a half-deleted folder could pass for a dataset."""
     replaced = draft.with_name("replaced")
     try:
         if target.exists():
@@ -118,20 +118,8 @@ def _swap_in(draft: Path, target: Path) -> None:
 
 
 @contextmanager
-def _naming_disk_faults(name: str, store: Store) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise InputError(
-                f"The disk of {store.root} has no room left for {name}. Make room, or choose another --data folder."
-            ) from None
-        raise
-
-
-@contextmanager
 def _turn(target: Path, reporter: Reporter) -> Iterator[None]:
-    """A lease needs no `flock`, which cluster file systems may lack. Earlier releases left a `.lock` file there."""
+    """Waits to be the one process that prepares `target`. A lease needs no `flock`, which clusters may lack."""
     lease = SoftFileLease(target.with_name(f".{target.name}.lease"), lease_duration=LEASE_SECONDS)
     try:
         held = lease.acquire(timeout=2)
@@ -143,15 +131,20 @@ def _turn(target: Path, reporter: Reporter) -> Iterator[None]:
 
 
 @contextmanager
-def _scratch(target: Path) -> Iterator[Path]:
-    """Clears what earlier holders left: a killed one's gigabytes, or the work of one that may yet wake up."""
+def _scratch(target: Path, store: Store) -> Iterator[Path]:
+    """A folder to work in. It first clears the work of earlier holders, which were killed or may yet wake up."""
     shared = target.with_name(f".{target.name}.part")
     shutil.rmtree(shared, ignore_errors=True)
     own = shared / uuid.uuid4().hex
     own.mkdir(parents=True)
     try:
         yield own
-    except (OSError, InputError):
+    except (OSError, InputError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(
+                f"The disk of {store.root} has no room left for {target.name}. "
+                "Make room, or choose another --data folder."
+            ) from None
         if own.is_dir():
             raise
         raise InputError(
@@ -163,46 +156,36 @@ def _scratch(target: Path) -> Iterator[Path]:
             shared.rmdir()
 
 
-def _read(name: str, path: Path | Pairs, scratch: Path, selection: str | None) -> Source:
-    known = PUBLIC_DATASETS.get(name)
-    choose: ClassChooser = partial(known.subset.choose, selection=selection) if known and known.subset else every_class
-    if isinstance(path, Pairs):
-        source = read_pairs(path, scratch / UNPACKED, choose)
+def _read(known: PublicDataset | None, origin: Path | Pairs, scratch: Path, selection: str | None) -> Source:
+    """The source, which for a public dataset must have its numbers of classes and images."""
+    choose: ClassChooser = partial(choose_imagenet100, selection=selection) if known and known.subset else every_class
+    if isinstance(origin, Pairs):
+        source = read_pairs(origin, scratch / UNPACKED, choose)
     else:
-        source = find_source(path, scratch, choose, known.info.classes if known else None)
+        source = find_source(origin, scratch, choose, known.info.classes if known else None)
     if known is None:
         return source
-    _check_counts(name, source, path)
-    if known.subset:
-        described = known.subset.describe(source.class_names, selection)
-        return dataclasses.replace(source, note=described, has_own_classes=described == OWN_CLASSES)
-    if known.note_without_list and not source.listed_order:
-        return dataclasses.replace(source, note=known.note_without_list)
-    return source
-
-
-def _check_counts(name: str, source: Source, path: Path | Pairs) -> None:
-    official = PUBLIC_DATASETS[name].info
-    counts = [("classes", len(source.class_names), official.classes)]
-    if not PUBLIC_DATASETS[name].subset:
-        counts.append(("training images", len(source.train), official.train_images))
-        counts.append(("test images", len(source.test or ()), official.test_images))
+    counts = [("classes", len(source.class_names), known.info.classes)]
+    if not known.subset:
+        counts.append(("training images", len(source.train), known.info.train_images))
+        counts.append(("test images", len(source.test or ()), known.info.test_images))
     for what, found, expected in counts:
         if found != expected:
-            raise InputError(
-                f"{path} is not {PUBLIC_DATASETS[name].title}: it has {found:,} {what}, not {expected:,}. {_OWN_NAME}"
-            )
+            raise InputError(f"{origin} is not {known.title}: it has {found:,} {what}, not {expected:,}. {_OWN_NAME}")
+    if known.subset:
+        described = describe_imagenet100(source.class_names, selection)
+        return dataclasses.replace(source, note=described, has_own_classes=described == OWN_CLASSES)
+    return source if source.listed_order else dataclasses.replace(source, note=known.note_without_list)
 
 
-def _check_content(found: DatasetInfo, path: Path | Pairs) -> None:
-    if found.name not in PUBLIC_DATASETS:
-        return
-    title, official = PUBLIC_DATASETS[found.name].title, PUBLIC_DATASETS[found.name].info
-    if found.size != official.size:
-        raise InputError(f"{path} is not {title}: its images are not {official.size} pixels wide. {_OWN_NAME}")
-    download = PUBLIC_DATASETS[found.name].download
-    is_official_archive = download and isinstance(path, Path) and path.is_file() and md5_of(path) == download.md5
-    if not is_official_archive and official.fingerprint not in (None, found.fingerprint):
+def _check_content(known: PublicDataset, found: DatasetInfo, origin: Path | Pairs) -> None:
+    if found.size != known.info.size:
         raise InputError(
-            f"{path} is not the official {title}: its pixels or labels differ, as in a JPEG copy. {_OWN_NAME}"
+            f"{origin} is not {known.title}: its images are not {known.info.size} pixels wide. {_OWN_NAME}"
+        )
+    if known.info.fingerprint in (None, found.fingerprint):
+        return
+    if not (known.download and isinstance(origin, Path) and origin.is_file() and md5_of(origin) == known.download.md5):
+        raise InputError(
+            f"{origin} is not the official {known.title}: its pixels or labels differ, as in a JPEG copy. {_OWN_NAME}"
         )

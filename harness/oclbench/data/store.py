@@ -23,6 +23,8 @@ CONTACT_SHEET = "contact-sheet.png"
 
 
 class Description(BaseModel):
+    """A prepared dataset's `dataset.json`."""
+
     format: int = DATASET_FORMAT
     info: DatasetInfo
     class_names: list[str]
@@ -43,12 +45,16 @@ class Description(BaseModel):
 
 @dataclass(frozen=True)
 class Split:
+    """The training or the test images, with their labels."""
+
     images: Pixels  # N × H × W × 3
     labels: Labels
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A dataset, as a run reads it."""
+
     info: DatasetInfo
     train: Split
     test: Split
@@ -56,6 +62,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Store:
+    """The data folder, from which datasets are described and loaded by name."""
+
     root: Path
 
     def folder(self, name: str) -> Path:

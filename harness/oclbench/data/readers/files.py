@@ -1,16 +1,30 @@
-"""Which files and folders can be part of a dataset."""
+"""Which files and folders can be part of a dataset, and how an archive of them is unpacked within limits."""
 
+import gzip
+import io
+import lzma
 import mimetypes
 import os
+import shutil
+import tarfile
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from PIL import EpsImagePlugin, Image
 
+from oclbench.data.source import MOST_IMAGES
+from oclbench.support.errors import InputError
+from oclbench.support.wording import in_bytes
+
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 _NAMED_BUT_NOT_DECODED = {"BUFR", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+MOST_BYTES = 200 * 10**9
+_MOST_GROWTH, _ALWAYS_ALLOWED = 200, 10**9  # images hardly compress; a bomb grows a thousandfold
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 @cache
@@ -21,12 +35,12 @@ def image_suffixes() -> frozenset[str]:
 
 
 def is_litter(path: Path) -> bool:
-    """What operating systems and editors leave behind."""
+    """Whether it is a file or folder that operating systems and editors leave behind."""
     return path.name.startswith(".") or path.name.lower() in _LITTER
 
 
 def is_image(path: Path) -> bool:
-    """By its extension, or by its content where that says nothing, as in files saved from the web."""
+    """Whether it is an image, by its extension or, where that says nothing, by its content."""
     if is_litter(path):
         return False
     if path.suffix.lower() in image_suffixes():
@@ -54,7 +68,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """At any depth, but for litter folders and links that lead back up."""
+    """The files at any depth, except in litter folders and behind links that lead back up."""
     waiting, seen = [folder], set(folder.resolve().parents)
     while waiting:
         current = waiting.pop()
@@ -71,3 +85,56 @@ def images_under(folder: Path) -> Iterator[Path]:
 
 def has_own_images(folder: Path) -> bool:
     return any(map(is_image, entries(folder)[1]))
+
+
+def is_archive(file: Path) -> bool:
+    """Whether it is a zip or tar file, by its name or, since a download may have lost that, by its content."""
+    return file.name.lower().endswith(ARCHIVES) or zipfile.is_zipfile(file) or tarfile.is_tarfile(file)
+
+
+def check_size(archive: Path, size: int, files: int, room: int) -> None:
+    limits = {
+        f"more than {MOST_IMAGES:,} files": files > MOST_IMAGES,
+        f"more than {MOST_BYTES // 10**9} GB": size > MOST_BYTES,
+        f"over {_MOST_GROWTH} times its own size": size > max(_ALWAYS_ALLOWED, _MOST_GROWTH * archive.stat().st_size),
+        f"more than the {in_bytes(room)} that there is room for": size > room,
+    }
+    for what, is_exceeded in limits.items():
+        if is_exceeded:
+            raise InputError(f"{archive} unpacks to {what}. If that is right, unpack it yourself and give the folder.")
+
+
+def unpack(archive: Path, folder: Path) -> list[str]:
+    """Unpacks an archive into `folder`, and returns the names of its links, which are left out."""
+    folder.mkdir(parents=True, exist_ok=True)
+    room, links = shutil.disk_usage(folder).free, []
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as packed:
+                check_size(archive, sum(member.file_size for member in packed.filelist), len(packed.filelist), room)
+                packed.extractall(folder)  # drops `..` and leading slashes from names
+        else:
+            with tarfile.open(archive) as tar:
+                size = 0
+                for files, member in enumerate(tar, 1):
+                    size += member.size
+                    check_size(archive, size, files, room)
+                    if member.isfile():  # a dataset needs no links, and links are how archives escape
+                        _write_member(archive, tar, member, folder)
+                    elif not member.isdir():
+                        links.append(member.name)
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, EOFError, zlib.error):
+        raise InputError(f"{archive} is not a whole zip or tar archive. If it was cut off, fetch it again.") from None
+    except (RuntimeError, NotImplementedError) as error:  # a password, or a compression that Python lacks
+        raise InputError(f"Cannot unpack {archive}: {error}. Unpack it yourself and give the folder.") from None
+    return links
+
+
+def _write_member(archive: Path, tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Unpacks one file, inside `folder` alone. Debian 12's Python predates tarfile's own filters."""
+    target = (folder / member.name.lstrip("/")).resolve()
+    if not target.is_relative_to(folder.resolve()):
+        raise InputError(f"Refusing to unpack {archive}: '{member.name}' would land outside its folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tar.extractfile(member) or io.BytesIO() as source, target.open("wb") as file:
+        shutil.copyfileobj(source, file)

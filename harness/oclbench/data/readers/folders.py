@@ -4,19 +4,22 @@ import csv
 import io
 import tarfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from oclbench.data.readers.files import has_own_images, images_under, subfolders
-from oclbench.data.readers.splits import (
+from oclbench.data.source import (
     LIST_FILE,
     AmbiguousLayout,
+    ClassChooser,
+    Named,
+    Part,
+    Source,
     apart_from_split,
-    choose_test,
-    describe_split,
-    require_same_classes,
+    source_of,
     split_in,
 )
-from oclbench.data.source import ClassChooser, Sample, Source, sorted_classes
 from oclbench.support.errors import InputError
 from oclbench.support.wording import some
 
@@ -33,28 +36,20 @@ def read_split_folders(root: Path, choose_classes: ClassChooser) -> Source | Non
     if len(splits) == 1 and has_own_images(train):  # a class called train
         return None
     trained = _names(train)
-    classes = choose_classes(sorted_classes(trained))
-    names = {split: trained if split == "train" else set(_filled(folder)) for split, folder in splits.items()}
-    titles = {split: f"{splits[split].name}/" for split in splits if names[split] & trained}
-    files_read = [root / "wnids.txt"]
-    if chosen := choose_test(titles):
-        require_same_classes({titles[split]: names[split] for split in titles}, titles[chosen], root)
-        test = _class_samples(splits[chosen], classes)
-    elif "val" in splits and (flat := _flat_labels(splits["val"])):
-        titles["val"] = f"{splits['val'].name}/ (labelled by {flat[0].name})"
-        files_read.append(flat[0])
-        test = _flat_samples(splits["val"], flat[1], classes)
-    else:
-        # A single folder, such as TinyImageNet's test/images, holds images with no labels.
-        if other := choose_test([split for split in splits if len(names[split]) > 1]):
-            require_same_classes({splits[split].name: names[split] for split in splits}, splits[other].name, root)
+    found = {split: _part(each, trained if each == train else set(_filled(each))) for split, each in splits.items()}
+    parts = {split: part for split, part in found.items() if part.classes & trained}
+    if len(parts) == 1 and "val" in splits and (flat := _flat_part(splits["val"], trained)):
+        parts["val"] = flat
+    if len(parts) == 1:  # A single folder, such as TinyImageNet's test/images, holds images with no labels.
+        parts |= {split: part for split, part in found.items() if len(part.classes) > 1}
+    if len(parts) == 1:
         raise AmbiguousLayout(
-            f"{root} has no test images for class '{classes[0]}'. Put class folders in test/ or val/ "
+            f"{root} has no test images for class '{min(trained)}'. Put class folders in test/ or val/ "
             f"beside train/ (a flat ImageNet val/ needs the devkit or LOC_val_solution.csv near it), "
             f"or pass --from {train} to hold out a fifth of it, or give {LIST_FILE}."
         )
-    order, split = _listed_order(root, classes), describe_split(titles)
-    return Source(classes, _class_samples(train, classes), test, split, files_read, listed_order=order)
+    source = source_of(parts, choose_classes, root)
+    return _in_listed_order(source, root / "wnids.txt") if (root / "wnids.txt").is_file() else source
 
 
 def read_unsplit_folders(root: Path, choose_classes: ClassChooser) -> Source | None:
@@ -62,12 +57,12 @@ def read_unsplit_folders(root: Path, choose_classes: ClassChooser) -> Source | N
     if sum(map(has_own_images, subfolders(root))) < 2:
         return None
     if len(splits := _split_folders(root)) > 1:
+        names = some(splits[split].name for split in ("train", "val", "test") if split in splits)
         raise AmbiguousLayout(
-            f"In {root}, the folders {some(folder.name for folder in splits.values())} are named as splits, and hold "
-            f"no class folders. Put each class's images in a folder of its own, or give {LIST_FILE}."
+            f"In {root}, the folders {names} are named as splits, and hold no class folders. "
+            f"Put each class's images in a folder of its own, or give {LIST_FILE}."
         )
-    classes = choose_classes(sorted_classes(_names(root)))
-    return Source(classes, _class_samples(root, classes), None)
+    return source_of({"train": _part(root, _names(root))}, choose_classes, root)
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
@@ -77,14 +72,12 @@ def _split_folders(root: Path) -> dict[str, Path]:
         if split := split_in(folder.name):
             families.setdefault(apart_from_split(folder.name), {}).setdefault(split, folder)
     if "train" in families.get((), ()):
-        family = families[()]
-    else:
-        whole = [family for family in families.values() if "train" in family and len(family) > 1]
-        if len(whole) > 1:
-            found = some(family["train"].name for family in whole)
-            raise AmbiguousLayout(f"{root} holds several training folders: {found}. Keep one, or give {LIST_FILE}.")
-        family = whole[0] if whole else {}
-    return {split: family[split] for split in ("train", "val", "test") if split in family}
+        return families[()]
+    whole = [family for family in families.values() if "train" in family and len(family) > 1]
+    if len(whole) > 1:
+        found = some(family["train"].name for family in whole)
+        raise AmbiguousLayout(f"{root} holds several training folders: {found}. Keep one, or give {LIST_FILE}.")
+    return whole[0] if whole else {}
 
 
 def _names(folder: Path) -> set[str]:
@@ -95,42 +88,44 @@ def _filled(folder: Path) -> Iterator[str]:
     return (path.name for path in subfolders(folder) if any(images_under(path)))
 
 
-def _class_samples(folder: Path, classes: list[str]) -> list[Sample]:
-    return [(label, path) for label, name in enumerate(classes) for path in images_under(folder / name)]
+def _part(folder: Path, classes: set[str]) -> Part:
+    def images_of(chosen: list[str]) -> Iterator[Named]:
+        return ((name, path) for name in chosen for path in images_under(folder / name))
+
+    return Part(f"{folder.name}/", classes, images_of)
 
 
-def _flat_samples(folder: Path, class_of_stem: dict[str, str], classes: list[str]) -> list[Sample]:
-    labels = {name: label for label, name in enumerate(classes)}
+def _in_listed_order(source: Source, path: Path) -> Source:
+    """The source, with the order of classes that TinyImageNet's list gives."""
+    listed = [name for name in path.read_text(encoding="utf-8-sig").split() if name in source.class_names]
+    if sorted(listed) != sorted(source.class_names):
+        raise InputError(f"{path} does not list each class folder once. Restore it from the archive.")
+    order = tuple(map(source.class_names.index, listed))
+    return replace(source, listed_order=order, files_read=[*source.files_read, path])
+
+
+def _flat_part(folder: Path, classes: set[str]) -> Part | None:
+    """A folder of images whose labels are in a known file near it, if there is one."""
+    above = folder.resolve().parents[:_LEVELS_UP]
+    readers: dict[Path, Callable[[Path], dict[str, str]]] = {folder / "val_annotations.txt": _tinyimagenet}
+    readers |= {parent / "LOC_val_solution.csv": _kaggle for parent in above}
+    readers |= {parent / name: _devkit for parent in above for name in (_DEVKIT, f"{_DEVKIT}.tar.gz")}
+    if (path := next(filter(Path.exists, readers), None)) is None:
+        return None
+    try:
+        class_of_stem = readers[path](path)
+    except Exception as error:  # each format has its own ways to be damaged
+        raise InputError(f"Cannot read the labels in {path} ({error!r}). Fetch it again.") from None
+    title = f"{folder.name}/ (labelled by {path.name})"
+    return Part(title, classes, partial(_flat_images, folder, class_of_stem), [path])
+
+
+def _flat_images(folder: Path, class_of_stem: dict[str, str], classes: list[str]) -> list[Named]:
     files = {path.stem: path for path in images_under(folder)}
-    wanted = {stem: labels[name] for stem, name in class_of_stem.items() if name in labels}
+    wanted = [stem for stem, name in class_of_stem.items() if name in classes]
     if absent := [stem for stem in wanted if stem not in files]:
         raise InputError(f"{folder} lacks {len(absent)} of its labelled images, such as {absent[0]}. Unpack it again.")
-    return [(label, files[stem]) for stem, label in wanted.items()]
-
-
-def _listed_order(root: Path, classes: list[str]) -> tuple[int, ...] | None:
-    path = root / "wnids.txt"
-    if not path.is_file():
-        return None
-    listed = [name for name in path.read_text(encoding="utf-8-sig").split() if name in classes]
-    if sorted(listed) != sorted(classes):
-        raise InputError(f"{path} does not list each class folder once. Restore it from the archive.")
-    return tuple(classes.index(name) for name in listed)
-
-
-def _flat_labels(folder: Path) -> tuple[Path, dict[str, str]] | None:
-    """A known list near `folder`, and each image's class in it by the stem of its file name."""
-    above = folder.resolve().parents[:_LEVELS_UP]
-    readers: list[tuple[Path, Callable[[Path], dict[str, str]]]] = [(folder / "val_annotations.txt", _tinyimagenet)]
-    readers += [(parent / "LOC_val_solution.csv", _kaggle) for parent in above]
-    readers += [(parent / name, _devkit) for parent in above for name in (_DEVKIT, f"{_DEVKIT}.tar.gz")]
-    for path, read in readers:
-        if path.exists():
-            try:
-                return path, read(path)
-            except Exception as error:  # each format has its own ways to be damaged
-                raise InputError(f"Cannot read the labels in {path} ({error!r}). Fetch it again.") from None
-    return None
+    return [(class_of_stem[stem], files[stem]) for stem in wanted]
 
 
 def _tinyimagenet(path: Path) -> dict[str, str]:
@@ -144,7 +139,7 @@ def _kaggle(path: Path) -> dict[str, str]:
 
 
 def _devkit(path: Path) -> dict[str, str]:
-    """The ground truth numbers classes in the devkit's own order, which `meta.mat` maps to WordNet ids."""
+    """Each validation image's WordNet id. The devkit numbers classes in its own order, which `meta.mat` gives."""
     from scipy.io import loadmat
 
     names = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oclbench.data.readers.files import image_suffixes, is_litter
-from oclbench.data.readers.splits import SPLIT_WORDS, words
-from oclbench.data.source import MOST_IMAGES
+from oclbench.data.source import MOST_IMAGES, SPLIT_WORDS, hints_at_split, words
 from oclbench.support.errors import InputError, shortened
 from oclbench.support.tabular import WORKBOOKS, Rows, TableFile, delimiter_of, is_comment, require_at_most
+from oclbench.support.wording import counted, some
 
-SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOKS)
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOKS)
 _LIMITS = (128, 10 * MOST_IMAGES)  # megabytes and cells
 _ROWS_SEARCHED = 30
 # Of two names for one role, the earlier is taken.
@@ -37,6 +37,8 @@ Numbered = list[tuple[int, list[str]]]  # rows, each with its number in the file
 
 
 class Row(NamedTuple):
+    """One image in a list file."""
+
     line: int
     path: str
     label: str  # empty if it has none
@@ -50,8 +52,8 @@ class Listing:
     file: Path
     rows: list[Row]
     has_labels: bool  # without them, an image's folder names its class
-    unused: list[str]  # the names of its further columns
-    heading: int  # the number of rows above the first image that were neither a header nor a comment
+    possible_splits: list[str]  # further columns that may divide it, without saying which side is for testing
+    remarks: list[str]  # lines for the summary
 
 
 class _Column(NamedTuple):
@@ -65,7 +67,7 @@ class _Column(NamedTuple):
 
 def is_list(file: Path) -> bool:
     """Whether it is a text file whose start names an image, or a workbook that names one."""
-    if file.suffix.lower() not in SUFFIXES or is_litter(file) or not file.is_file():
+    if file.suffix.lower() not in LIST_SUFFIXES or is_litter(file) or not file.is_file():
         return False
     if file.suffix.lower() in WORKBOOKS:
         try:
@@ -140,8 +142,14 @@ def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
             )
         name = _class_name(label.cells[at] if label else folders[at])
         listed.append(Row(line, paths[at], name, meaning[split.cells[at].lower()] if split else None))
-    unused = [each.title for each in others if each.title and each is not label]
-    return Listing(file, listed, bool(label), unused, heading)
+    unused = [each for each in others if each is not label]
+    remarks = [] if label else [f"{file.name} has no labels, so each image's folder names its class."]
+    if further := some(each.title for each in unused if each.title):
+        remarks.append(f"Left out, as further columns of {file.name}: {further}.")
+    if heading:
+        remarks.append(f"Left out, as a heading: {counted(heading, 'line')} above the first image in {file.name}.")
+    possible_splits = [each.title or each.cells[0] for each in unused if _may_be_split(each, listed)]
+    return Listing(file, listed, bool(label), possible_splits, remarks)
 
 
 def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
@@ -168,7 +176,10 @@ def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
 
 
 def _rejoined(rows: Numbered, header: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Between spaces, a path runs to its extension, and a label takes the words that other rows have no field for."""
+    """Rows that spaces divided, with each path and label made whole again.
+
+    A path runs to its extension, and a label takes the words that other rows have no field for.
+    """
     ends = [next((at + 1 for at, cell in enumerate(row) if _names_image([cell])), None) for _, row in rows]
     named = next((at for at, title in enumerate(header) if _name(title) in _PATH_NAMES), None)
     fewest = min((len(row) - end for (_, row), end in zip(rows, ends, strict=True) if end and row[end:]), default=1)
@@ -199,7 +210,7 @@ def _path_column(columns: list[_Column]) -> _Column:
 
 
 def _named_label(columns: list[_Column]) -> _Column | None:
-    """Several may be named as labels if they make the same classes, as a number and a name do."""
+    """The column named as the label. Several may be if they make the same classes, as a number and a name do."""
     if not (named := _named(columns, _LABEL_NAMES)):
         return None
     classes = len(set(zip(*(each.cells for each in named), strict=True)))
@@ -210,7 +221,7 @@ def _named_label(columns: list[_Column]) -> _Column | None:
 
 
 def _other_label(columns: list[_Column], folders: Sequence[str]) -> _Column | None:
-    """The one column that is left is the label if it has no name, or if it only repeats the images' folders."""
+    """The one column that is left, if it has no name or only repeats the images' folders. Others are refused."""
     if columns[1:] or any(each.title and each.cells != folders for each in columns):
         fields = shortened(", ".join(each.title or each.cells[0] for each in columns))
         raise InputError(
@@ -222,7 +233,7 @@ def _other_label(columns: list[_Column], folders: Sequence[str]) -> _Column | No
 
 
 def _split_column(columns: list[_Column]) -> tuple[_Column | None, Mapping[str, str]]:
-    """By its name, or by values such as train and test; and the split that each value stands for."""
+    """The split's column, found by its name or by values such as train, and the split that each value means."""
     if named := _named(columns, _SPLIT_NAMES):
         return named[0], SPLIT_WORDS
     values = [(each, set(map(str.lower, set(each.cells)))) for each in columns]
@@ -237,6 +248,13 @@ def _split_column(columns: list[_Column]) -> tuple[_Column | None, Mapping[str, 
     if len(found) > 1:
         raise InputError("several of its columns could give the split. Keep one, or name one split in a first line.")
     return found[0] if found else (None, {})
+
+
+def _may_be_split(column: _Column, rows: list[Row]) -> bool:
+    """Whether it is named like a split, or has two or three values that divide some class, as a split's would."""
+    labels = [row.label for row in rows]
+    divides_a_class = len(set(zip(labels, column.cells, strict=True))) > len(set(labels))
+    return hints_at_split(column.title) or (len(set(column.cells)) <= 3 and divides_a_class)
 
 
 def _is_index(column: _Column, columns: list[_Column], path: _Column) -> bool:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from oclbench.data.readers.files import entries, subfolders
-from oclbench.data.readers.list_rows import Listing, is_list, read_listing
-from oclbench.data.readers.splits import Part, apart_from_split, hints_at_split, source_of, split_in
-from oclbench.data.source import ClassChooser, Source
+from oclbench.data.readers.list_rows import Row, is_list, read_listing
+from oclbench.data.source import ClassChooser, Part, Source, apart_from_split, source_of, split_in
 from oclbench.support.errors import InputError, shortened
+from oclbench.support.values import grouped
 from oclbench.support.wording import counted, some
 
 _PROBES = 20
@@ -47,48 +47,53 @@ def is_whole_list(file: Path) -> bool:
 
 
 def gives_split(file: Path) -> bool:
-    """False also for a file that cannot be read as a list, such as one of bounding boxes beside class folders."""
+    """Whether a list has rows of several splits. False if it cannot be read, as with one of bounding boxes."""
     with suppress(InputError):
         return len({row.split for row in read_listing(file).rows}) > 1
     return False
 
 
 def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
+    """The dataset that these lists give. A column that names the split comes before a list's own name."""
     listings = [read_listing(file) for file in files]
-    gathered = _Gathered()
     has_label_column = any(listing.has_labels for listing in listings)
+    images: dict[str, dict[Path, str]] = defaultdict(dict)  # by split, each with its class
+    titles, folders, remarks, lines = defaultdict(list), [], [], 0
     for listing in listings:
-        named = split_in(listing.file.stem) if len(files) > 1 else None
-        is_labelled = listing.has_labels or not has_label_column
-        if named in ("test", "val") and not (is_labelled and any(row.label for row in listing.rows)):
-            gathered.remarks.append(f"Left out, as it has no labels: {listing.file.name}.")
-        else:
-            gathered.add(listing, named)
-    if "train" not in gathered.images:
+        file = listing.file
+        named = split_in(file.stem) if len(files) > 1 else None
+        is_labelled = (listing.has_labels or not has_label_column) and any(row.label for row in listing.rows)
+        if named in ("test", "val") and not is_labelled:
+            remarks.append(f"Left out, as it has no labels: {file.name}.")
+            continue
+        for in_column, rows in grouped(listing.rows, lambda row: row.split).items():
+            split = in_column or named or "train"
+            folders.append(_folder_of_images(file, [row.path for row in rows], in_column or split_in(file.stem)))
+            titles[split].append(f"the {split} rows of {file.name}" if in_column else file.name)
+            _add(images[split], rows, file, folders[-1])
+        remarks += listing.remarks
+        lines += len(listing.rows)
+    if "train" not in images:
         raise InputError(f"{some(files)} lists no training images. Mark some as train, or give no split.")
-    parts = {
-        split: Part(some(gathered.titles[split], 2), [(label, path) for path, label in images.items()])
-        for split, images in gathered.images.items()
-    }
-    source = source_of(parts, choose_classes, files[0].parent if len(files) > 1 else files[0])
-    if source.test is None and (unused := [name for each in listings for name in each.unused if hints_at_split(name)]):
+    if len(images) == 1 and (columns := [name for each in listings for name in each.possible_splits]):
         raise InputError(
-            f"{some(files)} has a column '{unused[0]}' that may give a split, but not which images are for testing. "
+            f"{some(files)} has a column '{columns[0]}' that may give a split, but not which images are for testing. "
             "Replace it with split (train or test) or is_train (1 or 0), or remove it to hold out a fifth."
         )
-    folders_named = source.class_names
-    if not has_label_column and (len(folders_named) < 2 or {"train", "test"} <= set(map(split_in, folders_named))):
+    parts = {
+        split: Part.of(some(titles[split], 2), [(label, path) for path, label in labels.items()])
+        for split, labels in images.items()
+    }
+    source = source_of(parts, choose_classes, files[0].parent if len(files) > 1 else files[0])
+    classes = source.class_names
+    if not has_label_column and (len(classes) < 2 or {"train", "test"} <= set(map(split_in, classes))):
         raise InputError(f"{some(files)} has no labels, and its folders are not classes. Add a label to each line.")
-    folders = some(f"{os.path.relpath(folder)}/" for folder in gathered.folders)
-    remarks = [f"The paths in {some((file.name for file in files), 3)} count from {folders}."]
-    if gathered.repeats:
-        remarks.append(f"Left out, as repeats of earlier lines: {counted(gathered.repeats, 'line')}.")
-    listed = [path for images in gathered.images.values() for path in images]
-    return dataclasses.replace(source, files_read=[*files, *listed], remarks=[*remarks, *gathered.remarks])
-
-
-def _fault(file: Path, line: int, what: str) -> InputError:
-    return InputError(f"{file}: line {line:,} {what}.")
+    listed = [path for labels in images.values() for path in labels]
+    if lines > len(listed):
+        remarks.insert(0, f"Left out, as repeats of earlier lines: {counted(lines - len(listed), 'line')}.")
+    roots = some(f"{os.path.relpath(folder)}/" for folder in dict.fromkeys(folders))
+    remarks.insert(0, f"The paths in {some((file.name for file in files), 3)} count from {roots}.")
+    return dataclasses.replace(source, files_read=[*files, *listed], remarks=remarks)
 
 
 def _is_other_split(other: Path, file: Path) -> bool:
@@ -96,59 +101,39 @@ def _is_other_split(other: Path, file: Path) -> bool:
     return len(splits - {None}) == 2 and apart_from_split(other.name) == apart_from_split(file.name)
 
 
-class _Gathered:
-    """The images of all the lists, by split."""
-
-    def __init__(self) -> None:
-        self.images: dict[str, dict[Path, str]] = defaultdict(dict)
-        self.titles: dict[str, list[str]] = defaultdict(list)
-        self.folders: dict[Path, None] = {}
-        self.remarks: list[str] = []
-        self.repeats = 0
-
-    def add(self, listing: Listing, named: str | None) -> None:
-        """`named` is the split that the list's name gives. A column comes before it."""
-        file, folders = listing.file, dict[str | None, Path]()
-        for row in listing.rows:
-            split = row.split or named or "train"
-            if row.split not in folders:
-                probes = [each.path for each in listing.rows if each.split == row.split][:_PROBES]
-                folders[row.split] = _folder_of_images(file, probes, row.split or split_in(file.stem))
-                self.folders[folders[row.split]] = None
-                self.titles[split].append(f"the {split} rows of {file.name}" if row.split else file.name)
-            path = _existing(folders[row.split], row.path)
-            if path is None:
-                raise _fault(
-                    file, row.line, f"names '{shortened(row.path)}', which is no file in {folders[row.split]}/"
-                )
-            if not row.label:
-                raise _fault(file, row.line, f"has no label for {row.path}. Add one, or remove the line")
-            self.repeats += path in self.images[split]
-            if (earlier := self.images[split].setdefault(path, row.label)) != row.label:
-                raise _fault(file, row.line, f"labels {row.path} '{row.label}', and an earlier line '{earlier}'")
-        if not listing.has_labels:
-            self.remarks.append(f"{file.name} has no labels, so each image's folder names its class.")
-        if listing.unused:
-            self.remarks.append(f"Left out, as further columns of {file.name}: {some(listing.unused)}.")
-        if listing.heading:
-            above = counted(listing.heading, "line")
-            self.remarks.append(f"Left out, as a heading: {above} above the first image in {file.name}.")
+def _add(labels: dict[Path, str], rows: list[Row], file: Path, folder: Path) -> None:
+    """Adds each row's image, which is under `folder`, to `labels`."""
+    for row in rows:
+        if (path := _existing(folder, row.path)) is None:
+            fault = f"names '{shortened(row.path)}', which is no file in {folder}/"
+        elif not row.label:
+            fault = f"has no label for {row.path}. Add one, or remove the line"
+        elif labels.setdefault(path, row.label) != row.label:
+            fault = f"labels {row.path} '{row.label}', and an earlier line '{labels[path]}'"
+        else:
+            continue
+        raise InputError(f"{file}: line {row.line:,} {fault}.")
 
 
 def _existing(folder: Path, listed: str) -> Path | None:
-    """macOS spells an accent in a file's name as a character of its own."""
-    spellings = (listed, unicodedata.normalize("NFC", listed), unicodedata.normalize("NFD", listed))
-    return next((folder / each for each in spellings if _is_file(folder / each)), None)
+    """The file that a list names, if it exists. macOS spells an accent in a name as a character of its own."""
+    with suppress(OSError):  # a name that is too long, or a private folder
+        spellings = (listed, unicodedata.normalize("NFC", listed), unicodedata.normalize("NFD", listed))
+        return next(filter(Path.is_file, map(folder.joinpath, spellings)), None)
+    return None
 
 
 def _folder_of_images(file: Path, paths: Sequence[str], split: str | None) -> Path:
-    """The nearest in which some of `paths` are. A farther one that has more of them may be another dataset."""
+    """The nearest folder that has any of the first `paths`. A farther one with more may be another dataset.
+
+    Of several that are as near, it is the one named for the split, or else the one that has every path.
+    """
     for ring in _rings(file.parent):
-        found = {folder: sum(bool(_existing(folder, path)) for path in paths) for folder in ring}
-        holders = list({folder.resolve(): folder for folder, count in found.items() if count}.values())
+        found = [folder for folder in ring if any(_existing(folder, path) for path in paths[:_PROBES])]
+        holders = list({folder.resolve(): folder for folder in found}.values())
         if len(holders) > 1:  # Cars numbers the images of both cars_train/ and cars_test/ from 1
             named = [folder for folder in holders if split and split_in(folder.name) == split]
-            holders = named or [folder for folder in holders if 2 * found[folder] > len(paths)] or holders
+            holders = named or [each for each in holders if all(_existing(each, path) for path in paths)] or holders
         if len(holders) > 1:
             raise InputError(
                 f"The paths in {file}, such as {paths[0]}, could count from several folders: {some(holders)}. "
@@ -160,12 +145,6 @@ def _folder_of_images(file: Path, paths: Sequence[str], split: str | None) -> Pa
         f"{file} lists images such as {paths[0]}, which are neither in {file.parent}/ nor in a folder near it. "
         "Put the list in the folder that its paths count from, or write them in full."
     )
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):  # a name that is too long, or a private folder
-        return path.is_file()
-    return False
 
 
 def _rings(folder: Path) -> Iterator[list[Path]]:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from oclbench.data.readers.splits import SPLIT_WORDS, Part, source_of
-from oclbench.data.source import MOST_IMAGES, ClassChooser, Source
+from oclbench.data.source import MOST_IMAGES, SPLIT_WORDS, ClassChooser, Part, Source, source_of
 from oclbench.support.errors import InputError
 
 _CHANNELS = (1, 3, 4)
@@ -30,7 +29,7 @@ class Pairs:
 
 
 def read_pairs(pairs: Pairs, scratch: Path, choose_classes: ClassChooser) -> Source:
-    """The images are written into `scratch`, so that none has to stay in memory."""
+    """The dataset that the pairs give. Its images are written into `scratch`, so that none stays in memory."""
     given = pairs.given if isinstance(pairs.given, Mapping) else {"train": pairs.given}
     datasets = {SPLIT_WORDS.get(str(key).lower(), ""): dataset for key, dataset in given.items()}
     if "" in datasets or "train" not in datasets or len(datasets) < len(given):
@@ -41,7 +40,7 @@ def read_pairs(pairs: Pairs, scratch: Path, choose_classes: ClassChooser) -> Sou
     if not all(label in names[split] for split in saved for label, _ in saved[split]):
         names = {split: {} for split in saved}
     parts = {
-        split: Part(f"the {split} dataset", [(names[split].get(label, label), path) for label, path in images])
+        split: Part.of(f"the {split} dataset", [(names[split].get(label, label), path) for label, path in images])
         for split, images in saved.items()
     }
     return source_of(parts, choose_classes, Path(str(pairs)))
@@ -106,7 +105,7 @@ def _label(given: Any, where: str) -> str:
 
 
 def _class_names(dataset: Any) -> dict[str, str]:
-    """By label, from the `classes` that torchvision's datasets have. Empty if the labels may not index them."""
+    """Each label's name, from the `classes` of torchvision's datasets. Empty if labels may not index them."""
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", None)
