@@ -166,7 +166,7 @@ def api(package: str) -> str:
 def members(name: str) -> str:
     """What a class's docstring lists under `Attributes:`, and each member with a docstring that is not for the core."""
     owner = Part if name == "Part" else getattr(oclbench, name)
-    attributes = re.findall(r"(?m)^    (\w+): (.*)", inspect.cleandoc(owner.__doc__).partition("Attributes:")[2])
+    attributes = re.findall(r"(?m)^    (\w+): (.*)", inspect.cleandoc(owner.__doc__ or "").partition("Attributes:")[2])
     defined = [(key, getattr(owner, key)) for key in vars(owner) if not key.startswith("_")]
     described = [_described(key, each) for key, each in defined if isinstance(each, _DEFINED)]
     rows = [(f"`{key}`", text) for key, text in attributes]

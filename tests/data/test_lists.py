@@ -268,7 +268,6 @@ def test_a_test_list_with_no_labels_is_left_out_aloud(prepared):
         (["0.png,1.png,a"], "which field is the image's path"),
         ([], "is no list of images"),
         (["0.png a", "x" * 200_000], "near line 2 is too long"),
-        (["0.png a" + "\n" * 2_000_001], "2,000,000 lines"),
     ],
 )
 def test_a_faulty_list_is_refused_with_its_line(lines, message):
@@ -278,7 +277,10 @@ def test_a_faulty_list_is_refused_with_its_line(lines, message):
         found("list.txt")
 
 
-def test_a_huge_list_is_refused_unread(refused):
+def test_a_list_past_the_limits_is_refused(refused, monkeypatch):
+    monkeypatch.setattr("oclbench.data.readers.list_rows.MOST_IMAGES", 2)
+    write_list("list.csv", ["0.png a"] * 4)
+    refused("list.csv", "the limit is 2 lines")
     with Path("list.csv").open("wb") as file:
         file.truncate(10**10)
     refused("list.csv", "the limit is 128 MB")

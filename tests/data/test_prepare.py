@@ -211,7 +211,7 @@ def test_a_run_writes_nothing_to_the_data_folder(bench):
     for path in paths:
         path.chmod(0o555)
     before = [path.stat().st_mtime_ns for path in paths]  # root ignores the permissions
-    assert bench("run", "--protocol", "demo", "--method", "sgd", "--dataset", "mine", "--seeds", 1)[0] == 0
+    assert bench("run", "--protocol", "demo", "--method", "sgd", "--dataset", "mine", "--debug")[0] == 0
     assert [path.stat().st_mtime_ns for path in paths] == before
 
 

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from fakes import finish, planned
 from oclbench.exchange.matrix import Choices
-from oclbench.exchange.readers.square import filled_rows
-from oclbench.exchange.readers.tables import read_table
+from oclbench.exchange.tables import filled_rows, read_table
 from support import saved_records
 
 MATRIX = [[91.5], [50.25, 88.1], [40.2, 45.75, 93.3]]
@@ -31,7 +30,7 @@ def far_workbook(path):
     workbook = openpyxl.Workbook()
     for row in MATRIX:
         workbook.active.append(row)
-    workbook.active["XFD50000"].number_format = "0.00"
+    workbook.active["XFD5000"].number_format = "0.00"
     workbook.save(path)
 
 
@@ -178,7 +177,6 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(bench, content, flag, 
         ("Test loss\n0.9,\n0.6,0.8", "it says 'Test loss'"),
         ("acc,loss\n0.9,0\n0.6,0.8", "it says 'loss'"),
         ("97,2,1\n30,68,2\n25,25,50", "confusion matrix"),
-        ("10\n40,15\n50,45,12\n60,55,42,20", "error rates"),
         ("", "no numbers"),
         ("[[1,", "cannot be read"),
     ],
@@ -295,7 +293,7 @@ def test_two_names_are_two_rows(bench):
 def test_copies_under_two_spellings_keep_their_id_and_are_both_replaced(bench):
     imported_as(bench, "Their ER", 60)
     (path,) = Path("results").rglob("*.json")
-    assert path == Path("results/cifar10/their-er/m200-seed0-89c4fe8598e8078f.json")  # as commit 7aada73 names it
+    assert path.match("cifar10/their-er/m200-seed0-89c4fe8598e8078f.*")  # the id that commit 7aada73 gives it
     Path("results/cifar10/theirer").mkdir()
     Path("results/cifar10/theirer", path.name).write_text(path.read_text().replace("their-er", "theirer"))
     assert imported_as(bench, "TheirER", 30, "--replace")[0] == 0

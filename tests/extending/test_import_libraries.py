@@ -100,6 +100,8 @@ WHOLE = {
     "avalanche-tested-first.csv": avalanche_csv([[9] * 5, *square()], [None, *range(5)]),
     "avalanche-own-order.csv": avalanche_csv(square(), ORDER, ORDER),
     "avalanche-online.csv": avalanche_csv(square(), [999] * 5),
+    "avalanche-weak.csv --order number": avalanche_csv(square(filler=79), [999] * 5),
+    "avalanche-online-own-order.csv --order file": avalanche_csv(MATRIX, range(99, 599, 100), ORDER),
     "avalanche-german.csv": avalanche_csv(square()).replace(",", ";").replace(".", ","),
     "avalanche-retitled.csv": "Our run\n" + avalanche_csv(square()).replace("_", " ").title() + "Mean,,0.4,,",
     "avalanche-twice.csv --key last": TWICE,
@@ -135,6 +137,7 @@ REFUSED = {
         avalanche_csv(square()[:2], [99, 199]) + avalanche_csv(square(), [99, 199, 299]),
         "several runs",
     ),
+    "avalanche-weak.csv": (avalanche_csv(square(filler=79), [999] * 5), "give --order number"),
     "other-buffer.pyd": (mammoth(buffer_size=500), "Give --buffer 500"),
     "pycil-unequal-groups.log": (pycil_groups([2] * 5, off=0.5), "not whole groups of equal size"),
     "pycil-twenty.out": (pycil_print(np.tri(20) * 50), "sorted as text"),
@@ -199,8 +202,14 @@ def test_anything_else_is_refused_with_its_cause(bench, words):
     ],
     ids=range(9),
 )
-def test_accuracy_with_task_identities_is_marked_in_the_report(bench, name, content, is_aware):
+def test_accuracy_with_task_identities_is_recognised(bench, name, content, is_aware):
     assert imported(bench, name, content)[0] == 0
+    assert saved_records()[0]["task_aware"] == is_aware
+
+
+@pytest.mark.parametrize("is_aware", [True, False])
+def test_accuracy_with_task_identities_is_marked_in_the_report(bench, is_aware):
+    assert imported(bench, "acc_taw.txt" if is_aware else "acc_tag.txt", facil(square()))[0] == 0
     np.save("other.npy", np.tri(5) * 0.2)
     assert bench("import", "other.npy", "--method", "Other", *NAMES[2:])[0] == 0
     assert bench("report", "--tables-only")[0] == 0

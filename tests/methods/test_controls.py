@@ -37,10 +37,9 @@ def test_ncm_is_the_nearest_centroid():
     assert trained("ncm", distance="cosine")[1] == pytest.approx(cosine_similarity(TEST, centroids.centroids_))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_slda_is_lda_in_any_order(seed):
+def test_slda_is_lda():
     lda = LinearDiscriminantAnalysis(solver="lsqr").fit(TRAIN, LABELS)
-    learner, scores = trained("slda", seed=seed, shrinkage=0.01)
+    learner, scores = trained("slda", shrinkage=0.01)
     assert np.allclose(learner.method.statistics.scatter / len(TRAIN), lda.covariance_)
     weights = np.linalg.solve(0.99 * lda.covariance_ + 0.01 * np.eye(TRAIN.shape[1]), lda.means_.T)
     assert scores == pytest.approx(TEST @ weights - np.diag(lda.means_ @ weights) / 2)

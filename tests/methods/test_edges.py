@@ -20,15 +20,15 @@ def test_every_method_resolves_on_every_dataset(name, protocol):
         assert expected_steps(setup.settings, setup.data) >= setup.settings.tasks
 
 
-# A buffer below the class count and the replay batch, one larger than the stream, and a single slot.
-@pytest.mark.parametrize(("protocol", "buffer"), [("fairocl", 3), ("pocl", 5000), ("demo", 1)])
+# A single slot, and a buffer that is larger than the stream.
+@pytest.mark.parametrize(("protocol", "buffer"), [("fairocl", 1), ("pocl", 5000)])
 @pytest.mark.parametrize("name", BUILT_IN.methods)
 def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
     sizes = {"network": "tiny", "width": 4, "batch_size": 3, "replay_batch": 8, "drop_last": False}
     if (name, buffer) == ("gem", 1):
         with pytest.raises(InputError, match="at least 2"):
             spec_of(name, "micro", buffer, protocol=protocol)
-        return
+        buffer = 2
     run = run_of(name, "micro", buffer, protocol=protocol, **sizes)
     stream = run.learner.stream
     stream.phases = [[*batches[:7], batches[7][:1]] for batches in stream.phases]
@@ -42,8 +42,8 @@ def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
 
 
 @pytest.mark.parametrize("name", BUILT_IN.methods)
-def test_every_method_runs_on_a_resnet_in_bf16(name):
+def test_every_method_runs_on_a_resnet_in_bf16_with_fewer_slots_than_classes(name):
     options = {"network": "resnet18", "width": 2, "precision": "bf16", "batch_size": 2, "replay_batch": 3}
-    run = run_of(name, "micro", 6, **options)
+    run = run_of(name, "micro", 3, **options)
     run.learner.stream.phases = [batches[:2] for batches in run.learner.stream.phases]
     assert run.train().status == "done"

@@ -26,7 +26,7 @@ USUAL_TASKS = {"cifar10": (5,), "cifar100": (10,), "tinyimagenet": (20, 100), "i
 
 @dataclass(frozen=True)
 class Choices:
-    """Whatever is None is found from the file, or asked for. The seed and buffer size pick a run out of a log."""
+    """The user's answers to what a file may leave open. The seed and buffer size pick a run out of a log."""
 
     unit: Unit | None = None
     rows: RowsAre | None = None
@@ -65,7 +65,7 @@ def unfinished(done: int, planned: int) -> InputError:
 
 
 def require_whole(rows: Sequence[Sequence[float]], tasks: int | None) -> None:
-    """Code that starts from a matrix of zeros, and is stopped, leaves rows that no model would score."""
+    """Refuses a matrix that is not a whole run's accuracies, such as one whose last rows are still zeros."""
     if not 2 <= len(rows) <= MOST_TASKS:
         raise InputError(f"a matrix needs from 2 to {MOST_TASKS:,} tasks, and it has {len(rows):,}.")
     for task, row in enumerate(rows, 1):
@@ -115,7 +115,7 @@ def imported_record(
     task_aware: bool = False,
     task_sizes: Collection[int] = (),
 ) -> Record:
-    """`earlier` has the folder's imported records. Its id is unlike any of our runs', so it never stands in for one."""
+    """The record of an imported run, whose id no run of ours can have. `earlier` are those imported before."""
     (label, method), dataset = _names(label, earlier), dataset_name(dataset)
     setup = digest({"imported": spelling_key(label), "dataset": dataset, "buffer": buffer, "tasks": len(accuracy)})
     return Record(
@@ -138,8 +138,8 @@ def imported_record(
 
 
 def save_alone(record: Record, results: Path) -> None:
-    """In place of any copy that was filed under another spelling of its name."""
-    path = record.save(results)
-    for copy in path.parent.parent.glob(f"*/*-{record.id}.*json") if path else ():
-        if path and not copy.samefile(path):
-            copy.unlink()
+    """Saves the record, and removes any copy that was filed under another spelling of its name."""
+    if path := record.save(results):
+        for copy in path.parent.parent.glob(f"*/*-{record.id}.*json"):
+            if not copy.samefile(path):
+                copy.unlink()

@@ -9,7 +9,7 @@ from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
 from oclbench.exchange.bundle import identifying_texts, write_bundle, zip_bundle
 from oclbench.exchange.matrix import USUAL_TASKS, Choices, Matrix, imported_record, save_alone
-from oclbench.exchange.readers.dispatch import read_matrix
+from oclbench.exchange.reading import read_matrix
 from oclbench.exchange.staging import holds_something, publish, staged
 from oclbench.execution.signals import stoppable
 from oclbench.records.manifests import Manifest, load_manifests, save_manifests, with_imported

@@ -1,24 +1,83 @@
-"""Reads any saved array or table as rows of cells: text, JSON, a printed array, NumPy's files or a workbook."""
+"""Reads an accuracy matrix from a file: a library's log, or a table as text, JSON, NumPy's arrays or a workbook."""
 
 import json
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oclbench.exchange.matrix import chosen
-from oclbench.support.errors import InputError
+from oclbench.exchange import libraries
+from oclbench.exchange.matrix import Choices, Matrix, chosen, require_whole
+from oclbench.exchange.tables import filled_rows, printed_array, read_table
+from oclbench.support.errors import InputError, first_line, shortened
 from oclbench.support.tabular import Rows, TableFile, delimiter_of, require_at_most
 
+_OF_LOGS = (libraries.read_mammoth, libraries.read_pycil, libraries.read_facil_log, libraries.read_avalanche_log)
+_DAMAGE = (ValueError, EOFError, LookupError, SyntaxError, MemoryError, zipfile.BadZipFile, zlib.error)
+# Both are matched against lower-case words with one space between them.
+_TASK_AWARE = re.compile(
+    r"\b(task ?(il|aware|inc|incremental|oracle)|taw|til|multi ?head(ed)?|(with|given|known|oracle) task (id|label)\w*"
+    r"|task (id|label)\w* (given|known))\b"
+)
+_TASK_AGNOSTIC = re.compile(r"\b(not?|non|without) (task|multi) ?\w*")
 _MOST_JSON_PARTS, _DEEPEST = 200_000, 100
 _INVISIBLE = r"[\s\x00-\x1f\ufeff]*+"
 _JSON = re.compile(rf"{_INVISIBLE}([\[{{](?:.*[^\s\x00-\x1f])?){_INVISIBLE}", re.DOTALL)
-_PRINTED_ARRAY = re.compile(r"\[(?:\s*+\[[^][]*+][\s,.]*+)++]")
 _NUMBERS = re.compile(r"""\d(?:[\d.,;|\t \xa0%"']|[eE][-+]?\d)*+""")  # a run of them, with whatever divides them
 
 
-def from_text(file: TableFile, text: str, key: str | None) -> tuple[str, Rows]:
+def read_matrix(path: Path, choices: Choices) -> Matrix:
+    """The whole run that a file holds. Errors call the file "it", for the caller to name."""
+    if (suffix := path.suffix.lower()) in (".pt", ".pth", ".pkl", ".pickle", ".xls", ".ods"):
+        raise InputError(f"{suffix} files are not read. Save the matrix as CSV, TSV, JSON, .npy or .xlsx.")
+    try:
+        matrix, names = _read(TableFile(path), choices)
+    except _DAMAGE as error:
+        reason = shortened(first_line(error))
+        raise InputError(f"it cannot be read ({reason}). Correct it, or save the matrix as plain CSV.") from None
+    rows = [[round(value, 4) for value in row] for row in matrix.rows]
+    require_whole(rows, choices.tasks)
+    return replace(matrix, rows=rows, task_aware=matrix.task_aware or _is_called_task_aware(path, names))
+
+
+def _read(file: TableFile, choices: Choices) -> tuple[Matrix, list[str]]:
+    """The matrix, and all the words that come with it."""
+    if (found := _from_binary(file, choices.key)) is None:
+        text = file.text()
+        for read_log in _OF_LOGS:
+            if matrix := read_log(text, choices):
+                return matrix, []
+        found = _from_text(file, text, choices.key)
+    entry, grid = found
+    file.require_cells(sum(map(bool, grid)) * max(map(len, grid), default=0))
+    table, choices = filled_rows(grid), replace(choices, key=entry or choices.key)
+    libraries.refuse_summaries(table, file.path)
+    matrix = (
+        libraries.read_avalanche_csv(table, choices)
+        or libraries.read_avalanche_metrics(table, choices)
+        or read_table(table, file.path, choices)
+    )
+    return matrix, [entry, *(" ".join(row) for row in grid if any(map(str.isalpha, "".join(row))))]
+
+
+def _is_called_task_aware(path: Path, names: list[str]) -> bool:
+    """Whether its names say that task identities were used. A folder's whole name must, as in task-il/."""
+
+    def spelt(name: str) -> str:
+        return _TASK_AGNOSTIC.sub("", " ".join(re.findall("[a-z]+", name.lower())))
+
+    folders = path.resolve().parts[-4:-1]
+    return any(_TASK_AWARE.search(spelt(name)) for name in (path.stem, *names)) or any(
+        _TASK_AWARE.fullmatch(spelt(folder)) for folder in folders
+    )
+
+
+def _from_text(file: TableFile, text: str, key: str | None) -> tuple[str, Rows]:
     """The name of the entry that was read, if it has one, and its rows. `key` chooses among a JSON file's entries."""
     document = _JSON.fullmatch(text)
     if not document and file.path.suffix.lower() != ".json":
@@ -39,8 +98,8 @@ def from_text(file: TableFile, text: str, key: str | None) -> tuple[str, Rows]:
     return name, _json_grid(file, tables[name])
 
 
-def from_binary(file: TableFile, key: str | None) -> tuple[str, Rows] | None:
-    """As `from_text`, or None if it is text. `key` chooses among the arrays of an `.npz` file, or among sheets."""
+def _from_binary(file: TableFile, key: str | None) -> tuple[str, Rows] | None:
+    """As `_from_text`, or None if it is text. `key` chooses among the arrays of an `.npz` file, or among sheets."""
     if file.is_workbook:
         sheets = {name: rows for name, rows in file.sheets().items() if any(map(_has_two_numbers, rows))}
         return (name := chosen(sheets, key)), sheets[name]
@@ -58,15 +117,6 @@ def from_binary(file: TableFile, key: str | None) -> tuple[str, Rows] | None:
     return name, [[str(value) for value in row] for row in np.atleast_2d(np.array(array).squeeze())]
 
 
-def printed_array(text: str) -> Rows | None:
-    """The array that `text` starts with, as Python or NumPy prints it."""
-    if not (found := _PRINTED_ARRAY.match(text)):
-        return None
-    if "..." in found[0]:
-        raise InputError("NumPy printed only the corners of its matrix. Import a file that has all of it.")
-    return [row.split() for row in re.findall(r"\[([^][]*)]", re.sub(r"np\.\w+|[(),]", " ", found[0]))]
-
-
 def _has_two_numbers(row: list[str]) -> bool:
     return sum(bool(_NUMBERS.fullmatch(cell)) for cell in row) > 1
 
@@ -80,7 +130,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def _tables_in(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    """A table is a list or object of lists or objects of plain values."""
+    """Each table in a JSON value, with its dotted path. A table is a list or object of flat lists or objects."""
     if not isinstance(value, list | dict):
         return
     if depth > _DEEPEST:
@@ -95,7 +145,7 @@ def _tables_in(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _json_grid(file: TableFile, table: Any) -> Rows:
-    """Keys become headers and labels, in brackets so that none is taken for a number."""
+    """A JSON table's rows. Keys become headers and labels, in brackets so that none is taken for a number."""
     outer = list(_parts(table))
     names = list(dict.fromkeys(name for row in outer if isinstance(row, dict) for name in row))
     file.require_cells(len(outer) * max(len(names), *map(len, outer)))
