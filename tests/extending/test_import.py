@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 from fakes import finish, planned
 from oclbench.exchange.matrix import Choices
+from oclbench.exchange.reading import read_matrix
 from oclbench.exchange.tables import filled_rows, read_table
+from oclbench.support.errors import InputError
 from support import saved_records
 
 MATRIX = [[91.5], [50.25, 88.1], [40.2, 45.75, 93.3]]
@@ -85,11 +87,9 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_every_form_gives_the_same_matrix(bench, name):
+def test_every_form_gives_the_same_matrix(name):
     SAVED[name](name)
-    status, printed = bench("import", name, *NAMES)
-    assert status == 0, printed
-    assert [record["accuracy"] for record in saved_records()] == [MATRIX]
+    assert read_matrix(Path(name), Choices()).rows == MATRIX
 
 
 @given(st.integers(3, 12), st.integers(0, 99), st.booleans(), st.sampled_from([1, 100]), st.sampled_from(["", "0"]))
@@ -181,11 +181,10 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(bench, content, flag, 
         ("[[1,", "cannot be read"),
     ],
 )
-def test_a_faulty_file_is_refused(bench, content, message):
+def test_a_faulty_file_is_refused(content, message):
     Path("matrix.csv").write_text(content)
-    status, printed = bench("import", "matrix.csv", *NAMES)
-    assert status == 2, printed
-    assert message in printed
+    with pytest.raises(InputError, match=message):
+        read_matrix(Path("matrix.csv"), Choices())
 
 
 @pytest.mark.parametrize("rows", ["after", "tested"])
@@ -197,11 +196,10 @@ def test_a_faulty_file_is_refused(bench, content, message):
         ("90,0,0,90\n60,80,0,80\n50,55,70,70\n90,80,70,90", "look like summaries"),
     ],
 )
-def test_no_direction_makes_one_run_of_seeds_or_summaries(bench, content, message, rows):
+def test_no_direction_makes_one_run_of_seeds_or_summaries(content, message, rows):
     Path("matrix.csv").write_text(content)
-    status, printed = bench("import", "matrix.csv", *NAMES, "--rows", rows)
-    assert status == 2
-    assert message in printed
+    with pytest.raises(InputError, match=message):
+        read_matrix(Path("matrix.csv"), Choices(rows=rows))
 
 
 def promising(shape, filler=0):

@@ -8,6 +8,7 @@ from sklearn.covariance import oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.neighbors import NearestCentroid
+from threadpoolctl import threadpool_limits
 
 from oclbench.training.evaluation import predicting
 from oclbench.training.registry import network_of
@@ -22,6 +23,13 @@ def images_of(pixels):
 
 
 TRAIN, TEST = (images_of(split.images).flatten(1).double().numpy() for split in (DIGITS.train, DIGITS.test))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, NumPy's threads spend longer waiting for one another than working."""
+    with threadpool_limits(1):
+        yield
 
 
 def trained(name, until=None, **settings):

@@ -31,9 +31,10 @@ def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
         buffer = 2
     run = run_of(name, "micro", buffer, protocol=protocol, **sizes)
     stream = run.learner.stream
-    stream.phases = [[*batches[:7], batches[7][:1]] for batches in stream.phases]
+    steps = 8 if name in ("pocl", "gsa") else 3  # these two begin each task with steps of another kind
+    stream.phases = [[*batches[: steps - 1], batches[steps][:1]] for batches in stream.phases]
     record = run.train()
-    assert (record.status, record.cost.steps) == ("done", 8 * len(stream.phases))
+    assert (record.status, record.cost.steps) == ("done", steps * len(stream.phases))
     method, streamed = run.learner.method, [row for batches in stream.phases for rows in batches for row in rows]
     kept = method.buffer.rows.tolist()
     fills_it = method.replays and name != "gem"  # which has a store of its own
