@@ -126,14 +126,12 @@ def output(*words: str) -> str:
     return "\n".join(["```console", f"$ bench {shlex.join(arguments)}", *shown, "```"])
 
 
-def method(name: str, *flags: str) -> str:
-    flags = flags or ("--protocol", "fairocl", "--dataset", "cifar10", "--buffer", "1000")
-    return _entry(BUILT_IN.methods[name], "--method", name, *flags)
+def method(name: str) -> str:
+    return _entry(BUILT_IN.methods[name], f"--method {name}")
 
 
 def add_on(name: str) -> str:
-    flags = "--table", "1", "--dataset", "cifar10", "--method", "er", "der++", "--with", name
-    return _entry(BUILT_IN.add_ons[name], *flags)
+    return _entry(BUILT_IN.add_ons[name], f"--with {name}")
 
 
 def settings() -> str:
@@ -227,9 +225,9 @@ def _with_minus(numbers: str) -> str:
     return numbers.replace("-", "−")
 
 
-def _entry(part: type[Part], *flags: str) -> str:
+def _entry(part: type[Part], flag: str) -> str:
     needs = "; ".join(sorted(need.value for need in part.needs))
-    facts = [f"- **Needs:** {needs}."] * bool(needs) + [f"- **Command:** `bench run {shlex.join(flags)}`"]
+    facts = [f"- **Needs:** {needs}."] * bool(needs) + [f"- **Flag:** `{flag}`"]
     return "\n".join([inspect.cleandoc(part.__doc__ or "").replace("\n\n", "\n"), "", *facts])
 
 

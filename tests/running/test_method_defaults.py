@@ -118,7 +118,7 @@ def test_the_rows_of_ccl_dc_and_mkd_are_their_codes(table, method, expected):
 
 
 def test_tuning_reaches_mers_own_values():
-    space = space_of(spec_of("mer").setup, [], {})
+    space = space_of(spec_of("mer").setup, [], {}, {})
     assert all(beta in space["beta"] for beta in (0.01, 0.03))
 
 
