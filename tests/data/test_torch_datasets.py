@@ -53,6 +53,12 @@ def test_two_folders_are_matched_by_their_class_names():
         oclbench.prepare("mine", {"train": ImageFolder("birds"), "test": ImageFolder("others")})
 
 
+def test_concatenated_folders_must_have_the_same_classes():
+    write_class_folders("others", noise(20, seed=1), LABELS, ["owl", "wren"])
+    with pytest.raises(InputError, match="different classes under the same labels"):
+        oclbench.prepare("mine", ImageFolder("birds") + ImageFolder("others"))
+
+
 REFUSED = {
     "Normalize": lambda: TensorDataset((TENSORS / 255 - 0.5) / 0.25, torch.from_numpy(LABELS)),
     "floats from 0 to 1": lambda: TensorDataset(TENSORS.float(), torch.from_numpy(LABELS)),

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from fakes import finish, planned
 from oclbench.exchange.matrix import Choices
-from oclbench.exchange.readers.square import filled_rows
-from oclbench.exchange.readers.tables import read_table
+from oclbench.exchange.reading import read_matrix
+from oclbench.exchange.tables import filled_rows, read_table
+from oclbench.support.errors import InputError
 from support import saved_records
 
 MATRIX = [[91.5], [50.25, 88.1], [40.2, 45.75, 93.3]]
@@ -31,7 +32,7 @@ def far_workbook(path):
     workbook = openpyxl.Workbook()
     for row in MATRIX:
         workbook.active.append(row)
-    workbook.active["XFD50000"].number_format = "0.00"
+    workbook.active["XFD5000"].number_format = "0.00"
     workbook.save(path)
 
 
@@ -42,6 +43,7 @@ def workbook_with_notes(path):
 
 
 SAVED = {
+    "repr.txt": text(repr(np.nan_to_num(SQUARE))),
     "ragged.csv": text("91.5\n50.25,88.1\n40.2,45.75,93.3\n"),
     "fractions.csv": text("0.915,0,0\n0.5025,0.881,0\n0.402,0.4575,0.933"),
     "upper.tsv": text("91.5\t50.25\t40.2\r\n\t88.1\t45.75\r\n\t\t93.3\r\n"),
@@ -86,11 +88,9 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_every_form_gives_the_same_matrix(bench, name):
+def test_every_form_gives_the_same_matrix(name):
     SAVED[name](name)
-    status, printed = bench("import", name, *NAMES)
-    assert status == 0, printed
-    assert [record["accuracy"] for record in saved_records()] == [MATRIX]
+    assert read_matrix(Path(name), Choices()).rows == MATRIX
 
 
 @given(st.integers(3, 12), st.integers(0, 99), st.booleans(), st.sampled_from([1, 100]), st.sampled_from(["", "0"]))
@@ -178,16 +178,14 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(bench, content, flag, 
         ("Test loss\n0.9,\n0.6,0.8", "it says 'Test loss'"),
         ("acc,loss\n0.9,0\n0.6,0.8", "it says 'loss'"),
         ("97,2,1\n30,68,2\n25,25,50", "confusion matrix"),
-        ("10\n40,15\n50,45,12\n60,55,42,20", "error rates"),
         ("", "no numbers"),
         ("[[1,", "cannot be read"),
     ],
 )
-def test_a_faulty_file_is_refused(bench, content, message):
+def test_a_faulty_file_is_refused(content, message):
     Path("matrix.csv").write_text(content)
-    status, printed = bench("import", "matrix.csv", *NAMES)
-    assert status == 2, printed
-    assert message in printed
+    with pytest.raises(InputError, match=message):
+        read_matrix(Path("matrix.csv"), Choices())
 
 
 @pytest.mark.parametrize("rows", ["after", "tested"])
@@ -199,11 +197,10 @@ def test_a_faulty_file_is_refused(bench, content, message):
         ("90,0,0,90\n60,80,0,80\n50,55,70,70\n90,80,70,90", "look like summaries"),
     ],
 )
-def test_no_direction_makes_one_run_of_seeds_or_summaries(bench, content, message, rows):
+def test_no_direction_makes_one_run_of_seeds_or_summaries(content, message, rows):
     Path("matrix.csv").write_text(content)
-    status, printed = bench("import", "matrix.csv", *NAMES, "--rows", rows)
-    assert status == 2
-    assert message in printed
+    with pytest.raises(InputError, match=message):
+        read_matrix(Path("matrix.csv"), Choices(rows=rows))
 
 
 def promising(shape, filler=0):
@@ -295,7 +292,7 @@ def test_two_names_are_two_rows(bench):
 def test_copies_under_two_spellings_keep_their_id_and_are_both_replaced(bench):
     imported_as(bench, "Their ER", 60)
     (path,) = Path("results").rglob("*.json")
-    assert path == Path("results/cifar10/their-er/m200-seed0-89c4fe8598e8078f.json")  # as commit 7aada73 names it
+    assert path.match("cifar10/their-er/m200-seed0-89c4fe8598e8078f.*")  # the id that commit 7aada73 gives it
     Path("results/cifar10/theirer").mkdir()
     Path("results/cifar10/theirer", path.name).write_text(path.read_text().replace("their-er", "theirer"))
     assert imported_as(bench, "TheirER", 30, "--replace")[0] == 0

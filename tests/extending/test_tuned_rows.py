@@ -13,7 +13,7 @@ from oclbench.records.record import Record
 from oclbench.specs.selection import Selection
 from oclbench.specs.tuned import Tuned, TunedSettings, load_tuned
 from oclbench.support.errors import InputError
-from oclbench.tuning.campaign import Campaign
+from oclbench.tuning.search import Campaign
 from oclbench_reports.report import write_report
 from support import STORE
 

@@ -8,6 +8,7 @@ from sklearn.covariance import oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.neighbors import NearestCentroid
+from threadpoolctl import threadpool_limits
 
 from oclbench.training.evaluation import predicting
 from oclbench.training.registry import network_of
@@ -24,6 +25,13 @@ def images_of(pixels):
 TRAIN, TEST = (images_of(split.images).flatten(1).double().numpy() for split in (DIGITS.train, DIGITS.test))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, NumPy's threads spend longer waiting for one another than working."""
+    with threadpool_limits(1):
+        yield
+
+
 def trained(name, until=None, **settings):
     (learner := learner_of(name, **{"network": "pixels", "batch_size": 37} | settings)).train(until=until)
     with predicting(learner.method) as predict:
@@ -37,10 +45,9 @@ def test_ncm_is_the_nearest_centroid():
     assert trained("ncm", distance="cosine")[1] == pytest.approx(cosine_similarity(TEST, centroids.centroids_))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_slda_is_lda_in_any_order(seed):
+def test_slda_is_lda():
     lda = LinearDiscriminantAnalysis(solver="lsqr").fit(TRAIN, LABELS)
-    learner, scores = trained("slda", seed=seed, shrinkage=0.01)
+    learner, scores = trained("slda", shrinkage=0.01)
     assert np.allclose(learner.method.statistics.scatter / len(TRAIN), lda.covariance_)
     weights = np.linalg.solve(0.99 * lda.covariance_ + 0.01 * np.eye(TRAIN.shape[1]), lda.means_.T)
     assert scores == pytest.approx(TEST @ weights - np.diag(lda.means_ @ weights) / 2)

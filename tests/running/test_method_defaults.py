@@ -9,7 +9,7 @@ import oclbench
 from oclbench.planning.plan import make_plan
 from oclbench.specs.protocols import protocol_ids
 from oclbench.specs.selection import Selection
-from oclbench.tuning.ranges import space_of
+from oclbench.tuning.search import space_of
 from support import STORE, spec_of
 
 AUTHORS = {"scr": ("sgd", 0.1), "ocm": ("adam", 1e-3), "onpro": ("adam", 5e-4), "mose": ("adam", 1e-3)}
@@ -118,7 +118,7 @@ def test_the_rows_of_ccl_dc_and_mkd_are_their_codes(table, method, expected):
 
 
 def test_tuning_reaches_mers_own_values():
-    space = space_of(spec_of("mer").setup, [], {})
+    space = space_of(spec_of("mer").setup, [], {}, {})
     assert all(beta in space["beta"] for beta in (0.01, 0.03))
 
 

@@ -108,7 +108,7 @@ def tune_selection(
 ) -> TuneOutcome:
     """`tune`: searches each selected cell's settings, and writes the best to `out`."""
     require_extra("optuna", "tune", "Tuning")
-    from oclbench.tuning.campaign import Campaign
+    from oclbench.tuning.search import Campaign
 
     results, out = resources.results / "tuning", path_of(out)
     preflight = Preflight(selection, resources, listener, results)
