@@ -1,8 +1,6 @@
 """What a caption must say for a table to be read rightly."""
 
-import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from oclbench.records.cells import Staleness
 from oclbench.records.metrics import images_by_task, metric
@@ -26,13 +24,6 @@ _STALE: dict[Staleness, str] = {
     "protocol": "the data or protocol of the table's own rows has changed since they ran",
     "host": "the row whose tuned values they took has changed since they ran",
 }
-
-
-class Reading(NamedTuple):
-    """The choices that a method made where its paper is open to interpretation."""
-
-    title: str  # of the method
-    choices: dict[str, str]
 
 
 def notes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> list[str]:
@@ -100,25 +91,18 @@ def _masking_notes(table_runs: TableRuns) -> list[str]:
 
 
 def _readings(table_runs: TableRuns) -> list[str]:
-    """A row's label says what that row sets, so the caption has the rest. It says nothing twice."""
-    readings: list[Reading] = []
-    for place, cell in table_runs.shown_cells.items():
-        if cell.done and (reading := _parsed(cell.reading)):
-            labelled = table_runs.table.rows[place.row].set
-            rest = {key: short_value(value) for key, value in reading.choices.items() if key not in labelled}
-            if rest and Reading(reading.title, rest) not in readings:
-                readings.append(Reading(reading.title, rest))
+    """Each method's readings, once, without those that a row sets: its label says these."""
+    readings: list[tuple[str, dict[str, str]]] = []
+    for place in (place for place, cell in table_runs.shown_cells.items() if cell.done):
+        planned, labelled = table_runs.planned[place], table_runs.table.rows[place.row].set
+        rest = {key: short_value(value) for key, value in planned.readings.items() if key not in labelled}
+        if rest and (planned.method_title, rest) not in readings:
+            readings.append((planned.method_title, rest))
     return [
         f"{title} ({', '.join(f'{key} = {value}' for key, value in choices.items())})"
         for title, choices in readings
-        if not any(other.title == title and choices.items() < other.choices.items() for other in readings)
+        if not any(other == title and choices.items() < more.items() for other, more in readings)
     ]
-
-
-def _parsed(reading: str) -> Reading | None:
-    """A manifest holds it only as text."""
-    match = re.fullmatch(r"(.*) \((\w+ = .*)\)", reading)
-    return Reading(match[1], dict(re.findall(r"(\w+) = (.*?)(?=, \w+ = |$)", match[2]))) if match else None
 
 
 def _origin_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
@@ -127,7 +111,8 @@ def _origin_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
         found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
     if added and not all(map(table_runs.manifest.kind_of, table_runs.rows)):
         found.append("Baselines with no mark were run here.")
-    if tunings := dict.fromkeys(cell.tuning for cell in table_runs.shown_cells.values() if cell.tuning and cell.done):
+    done = [table_runs.planned[place] for place, cell in table_runs.shown_cells.items() if cell.done]
+    if tunings := dict.fromkeys(cell.tuning for cell in done if cell.tuning):
         found.append(f"Tuned rows were tuned on held-out training data ({'; '.join(tunings)}); the others were not.")
     if "imported" in added:
         found.append("Imported rows come from other code, whose protocol was not checked.")

@@ -1,12 +1,10 @@
 """The tables that a command asks for, without the rows that it hides."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
-from oclbench.records.manifests import Manifest, stored_id
-from oclbench.specs.tables import former_table_id, is_path, load_table, table_id
+from oclbench.specs.tables import table_id
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.wording import unknown
 from oclbench_reports.gather import TableRuns
@@ -44,9 +42,7 @@ def select(available: Sequence[Named], asked: Sequence[str]) -> list[Named]:
     selected: dict[str, Named] = {}
     for name in asked:
         matches = [each for each in available if name in (each.table_id, each.name)]
-        if not matches:
-            wanted = _id_of(name, [each.manifest for each in available if isinstance(each, TableRuns)])
-            matches = [each for each in available if each.table_id == wanted]
+        matches = matches or [each for each in available if each.table_id == table_id(name)]
         if not matches:
             raise InputError(
                 f"Table {name} has not been run here (bench run --table {name}). "
@@ -54,11 +50,3 @@ def select(available: Sequence[Named], asked: Sequence[str]) -> list[Named]:
             )
         selected |= {each.name: each for each in matches}
     return list(selected.values())
-
-
-def _id_of(name: str, stored: Sequence[Manifest]) -> str:
-    """Files of several names may share a former id, so the title decides, as it does when they are run."""
-    if is_path(name) and former_table_id(name) != table_id(name):
-        with suppress(InputError):
-            return stored_id(name, load_table(name), stored)
-    return table_id(name)

@@ -1,14 +1,14 @@
 """Sets our cells beside the published ones."""
 
-import re
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 
 from oclbench.records.cells import CellRuns
+from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
 from oclbench.records.statistics import Interval
+from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench_reports.gather import Results, TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS, ComparisonVerdict, verdict_of, welch_interval
@@ -44,8 +44,7 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
     comparisons = {}
     for place in table_runs.manifest.base.places:
         cell = table_runs.cell(place)
-        method = table_runs.table.rows[place.row].method
-        is_reached = any(_may_reach(key, method) for key in table_runs.manifest.overrides)
+        is_reached = _is_overridden(table_runs.manifest, place.row)
         is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
@@ -53,11 +52,10 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
     return comparisons
 
 
-def _may_reach(key: str, method: str) -> bool:
-    """A pair is set through its host, through each add-on, and under its own name."""
-    owner, is_owned, _ = key.partition(".")
-    parts = re.split(r"\+(?=[^+])", method)  # `der+++mkd` is `der++` with `mkd`
-    return not is_owned or owner in (*parts, *accumulate(parts, "{}+{}".format))
+def _is_overridden(manifest: Manifest, row: int) -> bool:
+    """Whether any override may apply to the row. A pair is set through each of its parts, and under its own name."""
+    owners = {*manifest.parts_of(row), *manifest.stages_of(row)}
+    return any(not owner or owner in owners for owner, _ in map(owner_and_name, manifest.overrides))
 
 
 def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:

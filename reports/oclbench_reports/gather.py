@@ -9,7 +9,7 @@ from oclbench.records.cells import CellRuns, Cells, with_seed_marks
 from oclbench.records.controls import as_measured, with_compute
 from oclbench.records.gains import Pairing, counterparts
 from oclbench.records.illustrations import Illustration, load_illustrations
-from oclbench.records.manifests import Manifest, load_manifests, with_imported
+from oclbench.records.manifests import Cell, Manifest, load_manifests, with_imported
 from oclbench.records.plugin_archive import archive_problems
 from oclbench.records.record import load_records
 from oclbench.specs.settings import as_typed
@@ -75,6 +75,11 @@ class TableRuns:
     def display_name(self) -> str:
         """For people, as in `1 (width 8)`. Files and macros go by `name`."""
         return f"{self.table_id} ({self.changes})" if self.changes else self.table_id
+
+    @cached_property
+    def planned(self) -> dict[CellAddress, Cell]:
+        """What the manifest says of each cell."""
+        return {cell.place: cell for cell in self.unmarked.cells}
 
     def cell(self, place: CellAddress) -> CellRuns:
         return self.cells.get(place) or CellRuns()
@@ -206,7 +211,7 @@ def _listed(manifest: Manifest, cells: dict[CellAddress, CellRuns], literature: 
 
 
 def _unlisted(manifest: Manifest, by_setup: Mapping[str, CellRuns]) -> TableRuns:
-    column = {cell.place: replace(by_setup[cell.setup], command=cell.command) for cell in manifest.cells}
+    column = {cell.place: by_setup[cell.setup] for cell in manifest.cells}
     return TableRuns(manifest, with_seed_marks(column))
 
 

@@ -11,12 +11,11 @@ from typing import Any, Literal, Self
 import pandas as pd
 from pydantic import Field, computed_field, model_validator
 
-from oclbench.records.formats import read_bounded
-from oclbench.records.metrics import MetricName
 from oclbench.records.statistics import Summary, student_quantile
 from oclbench.specs.settings import as_assignments
-from oclbench.specs.tables import CellAddress, Scenario, Table, load_table, table_id, table_ids
+from oclbench.specs.tables import CellAddress, MetricName, Scenario, Table, load_table, table_id, table_ids
 from oclbench.support.errors import InputError, first_line
+from oclbench.support.formats import read_bounded
 from oclbench.support.validation import Strict, read_toml, validate
 from oclbench.support.values import grouped
 from oclbench.support.wording import spelling_key, unknown

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from oclbench.records.manifests import Cell, Manifest, command_for
+from oclbench.records.manifests import Cell, Manifest
 from oclbench.records.record import Record
 from oclbench.specs.settings import Settings, as_typed, declared
 from oclbench.specs.tables import Columns, Row, Table
@@ -25,36 +25,33 @@ def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
         seeds=1,
         metrics=["acc", "forgetting", "aaa", "fm"],
         figures=["task-confusion"],
-        rows=[Row(method=record.method, label=[_label(record, records)]) for record in records],
+        rows=[_row(record, records) for record in records],
         columns=[Columns(dataset=dataset, buffers=[buffer])],
     )
-    cells = [
-        Cell(row=row, dataset=dataset, buffer=buffer, setup=record.setup, command=_command(record))
-        for row, record in enumerate(records)
-    ]
+    cells = [_cell(row, record) for row, record in enumerate(records)]
     return Manifest(table_id=slug(f"other-{dataset}-m{buffer}", keep="_-"), table=table, cells=cells)
 
 
-def _command(record: Record) -> str:
-    """With every setting given, the protocol does not matter."""
-    values = record.settings | record.options
-    return (
-        ""
-        if record.imported
-        else command_for("demo", record.method, record.dataset, record.buffer, values, record.plugins)
-    )
+def _cell(row: int, record: Record) -> Cell:
+    cell = Cell(row=row, dataset=record.dataset, buffer=record.buffer, setup=record.setup)
+    if not record.imported:  # with every setting given, the protocol does not matter
+        cell.protocol, cell.method, cell.plugins = "demo", record.method, list(record.plugins)
+        cell.settings = {key: as_typed(value) for key, value in (record.settings | record.options).items()}
+    return cell
 
 
-def _label(record: Record, records: list[Record]) -> str:
+def _row(record: Record, records: list[Record]) -> Row:
+    """A row that is labelled by its network, and by what sets it apart from the other `records` of its method."""
     if record.imported:
-        return f"{record.label} (imported, {record.tasks} tasks)"
+        return Row(method=record.method, label=[f"{record.label} (imported, {record.tasks} tasks)"])
     rivals = [_facts(other) for other in records if other.method == record.method and not other.imported]
-    distinct = [
-        f"{key} = {as_typed(value)}"
+    distinct = {
+        key: as_typed(value)
         for key, value in _facts(record).items()
         if key == "network" or any(rival.get(key) != value for rival in rivals)
-    ]
-    return f"{record.method} ({', '.join(distinct)})"
+    }
+    label = f"{record.method} ({', '.join(f'{key} = {value}' for key, value in distinct.items())})"
+    return Row(method=record.method, label=[label], set=distinct)
 
 
 def _facts(record: Record) -> dict[str, Any]:

@@ -14,12 +14,14 @@ from oclbench.records.metrics import (
     jain_past,
     learning_acc,
     metric,
+    metric_names,
     relative_forgetting,
     worst_past,
 )
 from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
 from oclbench.specs.protocols import load_protocol
+from oclbench.specs.tables import METRICS
 from oclbench.support.errors import InputError
 
 # Task 1 peaks at once and falls; task 2 is at its best at the end.
@@ -98,3 +100,7 @@ def test_uneven_tasks_count_alike_except_in_the_accuracy_over_images():
     assert [metric(name).of(record) for name in ("acc", "image_acc", "task_incremental_acc")] == [50, 10, 80]
     imported = Record.model_construct(accuracy=uneven["accuracy"])
     assert metric("image_acc").of(imported) is metric("task_incremental_acc").of(imported) is None
+
+
+def test_a_table_may_name_exactly_the_metrics_that_are_computed():
+    assert sorted(METRICS) == sorted(metric_names(0))

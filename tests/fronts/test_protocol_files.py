@@ -51,7 +51,7 @@ def test_a_table_finds_its_protocol_beside_it_and_stores_no_path(bench):
 
     Path("paper/ours.toml").unlink()
     for cell, run in zip(load_manifests(Path("results"))[0]["main"].cells, runs, strict=True):
-        assert planned(bench, *shlex.split(cell.command)[1:], "--seeds", 1)[0]["id"] == run["id"]
+        assert planned(bench, *shlex.split(cell.command([0]))[1:])[0]["id"] == run["id"]
     assert bench("report", "--tables-only")[0] == 0
 
 

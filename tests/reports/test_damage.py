@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from fakes import RESULTS, finish, finish_plausibly, planned
-from oclbench.records.formats import MOST_MEGABYTES
 from oclbench.records.illustrations import Illustration
 from oclbench.records.manifests import load_manifests
 from oclbench.records.record import Record, load_records
 from oclbench.specs.runs import RunSpec
+from oclbench.support.formats import MOST_MEGABYTES
 from oclbench_methods.illustrations import compute
 from oclbench_reports.report import write_report
 from support import spec_of
@@ -47,7 +47,9 @@ FAULTS = {
         lambda values: values["table"]["columns"][0].update(buffers=[7]),
         lambda values: values["cells"].append(values["cells"][0]),
         lambda values: values["cells"][0].update(row=-1),
-        lambda values: values["cells"][0].update(command="bench 'run"),
+        lambda values: values["cells"][0].update(settings="lr=1"),
+        lambda values: values.update(format=1, cells=[values["cells"][0] | {"command": "bench 'run"}]),
+        lambda values: values.update(format=1, cells=[7]),
         lambda values: values.update(added=["own"] * 99),
         lambda values: values.update(created=float("nan")),
         lambda values: values.update(overrides={"lr": float("inf")}),

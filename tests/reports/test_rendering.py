@@ -10,9 +10,8 @@ import pytest
 
 from fakes import RESULTS, finish, finish_plausibly, planned, pretend_prepared
 from oclbench.cli.main import main
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.record import Record
-from oclbench.specs.tables import table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, table_ids
 from oclbench_reports.figures import Undrawn, catalogue
 from oclbench_reports.figures.catalogue import plan_figures
 from support import program

@@ -1,12 +1,11 @@
 """What a table is called for people, and the names that find it."""
 
-import json
 from pathlib import Path
 
-from fakes import RESULTS, finish, planned
+from fakes import finish, planned
 from oclbench.records.manifests import Manifest
 from oclbench.specs.tables import load_table
-from oclbench_reports.gather import TableRuns, read_results
+from oclbench_reports.gather import TableRuns
 
 TABLE = """
 title = "TITLE"
@@ -26,15 +25,9 @@ def test_a_variation_is_named_by_what_changed():
     assert names == {"1", "1 (width 8)", "1 (smoke run)", "1 (class_order [99, 98, 97, 96, 95, …])"}
 
 
-def test_a_file_finds_the_table_that_is_stored_under_its_former_id(bench):
+def test_a_table_opens_under_the_id_that_it_was_stored_with(bench):
     Path("r-sum.toml").write_text(TABLE)  # the id that résumé.toml once had
     finish(planned("r-sum.toml", seeds=[0])[0])
     Path("r-sum.toml").rename("résumé.toml")
-    Path("rèsumè.toml").write_text(TABLE.replace("TITLE", "Another"))
-    Path("theirs.json").write_text(json.dumps([[90], [40, 80]]))
-    theirs = "theirs.json", "--method", "Theirs", "--dataset", "micro", "--buffer", 20, "--seed", 0
-    assert bench("import", *theirs, "--table", "résumé.toml")[0] == 0
-    assert list(read_results(RESULTS).tables) == ["r-sum"]
-    assert bench("report", "--tables-only", "--table", "résumé.toml")[0] == 0
-    assert "Theirs (imported)" in Path("bench-report/table-r-sum.md").read_text()
-    assert bench("report", "--tables-only", "--table", "rèsumè.toml")[0] == 2
+    assert bench("report", "--tables-only", "--table", "r-sum")[0] == 0
+    assert "50.00" in Path("bench-report/table-r-sum.md").read_text()

@@ -11,9 +11,8 @@ from oclbench import Options, option
 from oclbench.execution import slots
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.specs.runs import RunSpec
-from oclbench.specs.tables import table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, table_ids
 from oclbench.support.reporter import Reporter
 from oclbench.workflows.preflight import Preflight
 from oclbench.workflows.values import seeds
@@ -119,7 +118,7 @@ def test_a_neutral_option_added_later_keeps_old_ids():
 @pytest.mark.parametrize("request_", [{}, {"smoke": True}, {"overrides": {"mean": [0.5, 0.5, 0.5], "pocl.hd": False}}])
 def test_a_cells_command_gives_that_very_setup(request_):
     for cell in plan_of("matched", **request_).manifests[0].cells:
-        request = request_in(shlex.split(cell.command)[1:])
+        request = request_in(shlex.split(cell.command([0]))[1:])
         (entry,) = make_plan(Preflight(request, Reporter(), Path()).cells, STORE).entries
         assert entry.setup.id == cell.setup
 

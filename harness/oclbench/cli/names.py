@@ -28,8 +28,7 @@ def _names_in(files: str, ctx: typer.Context) -> list[str]:
 
 
 def tables() -> list[str]:
-    from oclbench.records.illustrations import ILLUSTRATIONS
-    from oclbench.specs.tables import table_ids
+    from oclbench.specs.tables import ILLUSTRATIONS, table_ids
 
     return [*table_ids(), *ILLUSTRATIONS, "all", *(path.name for path in Path().glob("*.toml"))]
 

@@ -1,20 +1,20 @@
 """The data folder: prepared datasets, one folder each, opened as memory maps."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, model_validator
 
 from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint, is_scored
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, embedded_splits, is_embedded
-from oclbench.data.imagenet import HOU, OWN_CLASSES, describe_imagenet100
-from oclbench.records.formats import read_stored
+from oclbench.data.imagenet import describe_imagenet100
 from oclbench.specs.runs import DatasetInfo, Setup
+from oclbench.support import migrations
 from oclbench.support.errors import InputError
+from oclbench.support.formats import read_stored
 from oclbench.support.wording import unknown
 
 DATASET_FORMAT = 1
@@ -29,16 +29,10 @@ class Description(BaseModel):
     digests: dict[str, str]
     summary: list[str] = []  # what preparing found and did
 
-    @model_validator(mode="after")
-    def _with_fields(self) -> Self:
-        """Files from before `overlap` existed have it only in their summary, and may credit Hou with any draw."""
-        if "overlap" not in self.info.model_fields_set:
-            found = re.search(r"the splits overlap\. ([\d,]+) of", " ".join(self.summary))
-            facts: dict[str, object] = {"overlap": int(found[1].replace(",", "")) if found else 0}
-            if self.info.note == HOU and describe_imagenet100(self.class_names, "hou") == OWN_CLASSES:
-                facts |= {"note": OWN_CLASSES, "has_own_classes": True}
-            self.info = self.info.model_copy(update=facts)
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        return migrations.dataset_description(stored, describe_imagenet100)
 
 
 @dataclass(frozen=True)

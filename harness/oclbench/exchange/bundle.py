@@ -16,14 +16,14 @@ from pathlib import Path
 import tomli_w
 from pydantic import BaseModel
 
-from oclbench.records.formats import read_bounded
 from oclbench.records.illustrations import load_illustrations
 from oclbench.records.inputs import InputPlaces, input_states
-from oclbench.records.manifests import Manifest, completed, load_manifests, save_manifests
+from oclbench.records.manifests import Cell, Manifest, load_manifests, save_manifests
 from oclbench.records.plugin_archive import ArchivedPlugin, load_archive, stale_ids
 from oclbench.records.record import Record, load_records
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
+from oclbench.support.formats import read_bounded
 from oclbench.support.validation import read_toml
 from oclbench.support.values import grouped
 
@@ -166,17 +166,17 @@ def _readme(manifests: Iterable[Manifest], records: Mapping[str, Record], archiv
     }
     sections = [_README.format(environments="; ".join(sorted(environments)) or "other code")]
     for manifest in manifests:
-        cells = [cell for cell in manifest.cells if cell.command and cell.setup in by_setup]
-        commands = "".join(f"    {_command(cell.command, by_setup[cell.setup], archive)}\n" for cell in cells)
+        cells = [cell for cell in manifest.cells if cell.protocol and cell.setup in by_setup]
+        commands = "".join(f"    {_command(cell, by_setup[cell.setup], archive)}\n" for cell in cells)
         sections += [f"## Table {manifest.name}\n\n{commands}"] if commands else []
     return "\n".join(sections)
 
 
-def _command(command: str, records: list[Record], archive: Mapping[str, ArchivedPlugin]) -> str:
+def _command(cell: Cell, records: list[Record], archive: Mapping[str, ArchivedPlugin]) -> str:
     """With the bundle's own copy of each plug-in, in the version that ran."""
     used = {name: archive[key] for name, key in records[0].plugins.items() if key in archive}
     copies = {name: f"{_folder(plugin)}/{plugin.name}" for name, plugin in used.items() if not plugin.is_installed}
-    line = completed(command, sorted(record.seed for record in records), copies)
+    line = cell.command(sorted(record.seed for record in records), copies)
     classes = [name for name, plugin in used.items() if plugin.is_class]
     return f"# once {classes[0]}, which ran as a class, is made a whole file: {line}" if classes else line
 

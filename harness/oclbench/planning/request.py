@@ -13,7 +13,7 @@ from oclbench.planning.resolved_table import ResolvedTable, on_embedded_data
 from oclbench.planning.table_names import with_exact_names
 from oclbench.planning.tuned_rows import require_conditions, with_exact_entries, with_tuned_rows
 from oclbench.planning.unmatched import unused_entries
-from oclbench.records.manifests import Manifest, stored_id
+from oclbench.records.manifests import Manifest
 from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.tables import CellAddress, Columns, Row, Table, is_path, load_table, table_id
 from oclbench.specs.tuned import TunedSettings
@@ -84,7 +84,7 @@ def _tables(request: Request, store: Store) -> dict[str, tuple[Table, Path, str]
     """Each with the folder from which its protocol's path counts, and its file if it is the user's."""
     if request.protocol is None:
         found = {}
-        for name, (table, file) in open_tables(request.tables, request.stored).items():
+        for name, (table, file) in open_tables(request.tables).items():
             folder = Path(file).expanduser().parent
             found[name] = with_exact_names(table, store, request.registry, file, folder), folder, file
         return found
@@ -183,13 +183,13 @@ def _exact_overrides(request: Request, chosen: list[tuple[ResolvedTable, CellAdd
     return overrides
 
 
-def open_tables(names: Iterable[str], stored: Sequence[Manifest]) -> dict[str, tuple[Table, str]]:
+def open_tables(names: Iterable[str]) -> dict[str, tuple[Table, str]]:
     """By id, each with its file's path unless it is built in. One that is named twice counts once."""
     found: dict[str, tuple[Table, str]] = {}
     taken: dict[str, str] = {}
     for name in names:
         table, file = load_table(name), name if is_path(name) else ""
-        own_id = stored_id(file, table, stored) if file else table_id(name)
+        own_id = table_id(name)
         # Macro keys ignore case, and so do some file systems.
         rival = taken.setdefault(own_id.lower(), name)
         if rival == name:

@@ -11,16 +11,17 @@ from oclbench.data.store import Store
 from oclbench.planning.keys import for_method, usual_values
 from oclbench.planning.rows import TIMES, beside, linked, steps_to_match
 from oclbench.planning.settings import Layer, flattened, inherited, resolve
-from oclbench.records.manifests import Cell, Kind, Manifest, command_for
+from oclbench.records.manifests import Cell, Kind, Manifest, PairParts
 from oclbench.records.metrics import anytime_metrics
 from oclbench.specs.protocols import is_built_in, protocol_name
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import Settings, as_assignments, owner_and_name
+from oclbench.specs.settings import Settings, as_assignments, as_typed, owner_and_name
 from oclbench.specs.tables import SMOKE_BUFFERS, CellAddress, Row, Table
 from oclbench.specs.tuned import Tuned, code_of
 from oclbench.support.errors import InputError
 from oclbench.support.wording import counted
 from oclbench.training.interface.method import Method
+from oclbench.training.pairs.pair import split_pair
 from oclbench.training.registry import Registry, method_of
 
 _SMOKE_BATCH = 10  # with 32, a task of `micro` would end before POCL's released code takes its first step
@@ -205,13 +206,25 @@ class ResolvedTable:
         baseline = self.table.place_named(self.table.rows[place.row].baseline, place.scenario)
         return setups[twin].id if baseline and (twin := self.twins.get(baseline)) and twin in setups else ""
 
-    def _command(self, place: CellAddress, setup: Setup) -> str:
-        """A protocol file may not travel with the results, so all that it sets is spelt out."""
+    def _recipe(self, place: CellAddress, setup: Setup) -> dict[str, Any]:
+        """The fields that repeat a cell. A protocol file may not travel with the results, so it is spelt out."""
         protocol, values = self.protocol(place), self._values(place)
         if not is_built_in(protocol):
             protocol, values = "demo", setup.settings.model_dump(mode="json") | setup.options.model_dump(mode="json")
-        plugins = [plugin.name for plugin in setup.plugins]
-        return command_for(protocol, setup.method, setup.data.name, setup.buffer, values, plugins)
+        settings, plugins = (
+            {key: as_typed(value) for key, value in values.items()},
+            [each.name for each in setup.plugins],
+        )
+        return {"protocol": protocol, "method": setup.method, "settings": settings, "plugins": plugins}
+
+    def _pairs(self) -> dict[str, PairParts]:
+        methods = filter(None, map(self.registry.known_method, dict.fromkeys(row.method for row in self.table.rows)))
+        return {
+            method.name: PairParts(host=host.name, add_ons=[each.name for each in add_ons])
+            for method in methods
+            for host, add_ons in [split_pair(method)]
+            if add_ons
+        }
 
     def _named_overrides(self, stored: Sequence[Manifest]) -> dict[str, Any]:
         """They name the variation. One that is stored under another spelling keeps its name."""
@@ -231,11 +244,11 @@ class ResolvedTable:
                 setup=setup.id,
                 runs={seed: RunSpec(setup, seed).id for seed in sorted(seeds.get(setup.id, ()))},
                 tasks=setup.settings.tasks,
-                reading=_reading(setup),
                 tuning=self._tuning(place),
                 tuned_for_other_code=self.is_tuned_for_other_code(place),
                 tuned_host=self._tuned_host(place, setups),
-                command=self._command(place, setup),
+                **_readings(setup),
+                **self._recipe(place, setup),
             )
             for place, setup in setups.items()
             if setup.data.fingerprint
@@ -251,6 +264,7 @@ class ResolvedTable:
             table=self.table.model_copy(update={"metrics": metrics}),
             added=list(self.added),
             dataset_titles={group.dataset: dataset_title(group.dataset) for group in self.table.columns},
+            pairs=self._pairs(),
             cells=cells,
         )
 
@@ -268,7 +282,7 @@ def on_embedded_data(table: Table) -> Table:
     return table.model_copy(update={"columns": columns})
 
 
-def _reading(setup: Setup) -> str:
+def _readings(setup: Setup) -> dict[str, Any]:
     method = method_of(setup)
-    choices = ", ".join(f"{name} = {getattr(setup.options, name)}" for name in method.readings)
-    return f"{method.title} ({choices})" if choices else ""
+    readings = {name: str(getattr(setup.options, name)) for name in method.readings}
+    return {"readings": readings, "method_title": method.title} if readings else {}

@@ -37,9 +37,6 @@ class CellRuns:
     setup: str = ""
     records: list[Record] = field(default_factory=list)
     missing_seeds: list[int] = field(default_factory=list)  # asked for, but with no record
-    reading: str = ""
-    command: str = ""
-    tuning: str = ""
     tuned_for_other_code: bool = False
     staleness: Staleness | None = None
     has_other_seeds: bool = False
@@ -163,9 +160,7 @@ class Cells:
     def _runs(self, cell: Cell) -> CellRuns:
         records = self.by_setup.get(cell.setup, [])
         missing = sorted(cell.runs.keys() - {record.seed for record in records})
-        runs = CellRuns(
-            cell.setup, records, missing, cell.reading, cell.command, cell.tuning, cell.tuned_for_other_code
-        )
+        runs = CellRuns(cell.setup, records, missing, cell.tuned_for_other_code)
         has_changed = any(record.id in self._of_changed_plugins for record in records)
         return replace(runs, staleness="plug-in") if has_changed else runs
 

@@ -5,18 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from oclbench.records.formats import Many, read_all
 from oclbench.support.files import write_json
+from oclbench.support.formats import Many, read_all
 
 ILLUSTRATION_FORMAT = 1
-
-ILLUSTRATIONS = {
-    "figure-1": "FairOCL Figure 1: how each family of methods combines task gradients",
-    "figure-5": "FairOCL Figure 5: α-fair descent on a problem with two objectives",
-    "pocl-figure-1": "POCL Figure 1: replay methods as weightings of task gradients",
-    "pocl-figure-4": "POCL Figure 4: gradient alignment with one past task",
-    "pocl-figure-5": "POCL Figure 5: gradient alignment with two past tasks",
-}
 
 
 _Number = Annotated[float, Field(strict=True, ge=-1e9, le=1e9)]

@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from oclbench.records.formats import read_all
 from oclbench.specs.input_files import content_digest
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
+from oclbench.support.formats import read_all
 from oclbench.support.values import digest
 
 INPUT_FORMAT = 1

@@ -7,21 +7,23 @@ import re
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from oclbench.records.formats import Id, Many, read_all
 from oclbench.records.record import Record
 from oclbench.specs.settings import as_assignments, owner_and_name
-from oclbench.specs.tables import CellAddress, Row, Scenario, Table, former_table_id, natural_key, table_id
+from oclbench.specs.tables import CellAddress, Row, Scenario, Table, natural_key
+from oclbench.support import migrations
 from oclbench.support.files import write_json
+from oclbench.support.formats import Id, Many, read_all
 from oclbench.support.values import digest, grouped
 from oclbench.support.wording import spelling_key
 
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2
 
 Kind = Literal["own", "tuned", "imported"]
 Link = Literal["baseline", "equal_compute"]  # the keys in which a row names another
@@ -36,16 +38,40 @@ class Cell(BaseModel):
     setup: str
     runs: dict[int, Id] = {}  # seed to run id, for the runs that were asked for
     tasks: int | None = None
-    reading: str = ""
-    tuning: str = ""
+    readings: dict[str, str] = {}  # the method's choices where its paper is open to interpretation
+    method_title: str = ""  # under which a caption lists the readings
+    tuning: str = ""  # for the caption: how the settings were tuned
     tuned_for_other_code: bool = False  # its plug-in has changed since the settings were tuned
     tuned_host: str = ""  # of a row that takes its baseline's tuned values: the setup that the baseline then had
-    command: str = ""  # repeats the cell, given --seeds
     planned_beside: Many[str] = []  # of an added row: the setups that the table's own rows then had in its column
+    # What repeats the runs. An imported cell has none of these.
+    protocol: str = ""
+    method: str = ""
+    settings: dict[str, str] = {}  # those that lie over the protocol, each value as `--set` takes it
+    plugins: Many[str] = []
 
     @property
     def place(self) -> CellAddress:
         return CellAddress(self.row, Scenario(self.dataset, self.buffer, self.label))
+
+    def command(self, seeds: Iterable[int], plugin_paths: Mapping[str, str] | None = None) -> str:
+        """The command line that runs these seeds of the cell, or nothing if it was imported."""
+        if not self.protocol:
+            return ""
+        words = ["bench", "run", "--protocol", self.protocol, "--method", self.method]
+        words += ["--dataset", self.dataset, "--buffer", str(self.buffer)]
+        for name in self.plugins:
+            words += ["--plugin", (plugin_paths or {}).get(name, name)] if name.lower().endswith(".py") else []
+        words += ["--set", *as_assignments(self.settings)] if self.settings else []
+        listed = ",".join(map(str, seeds))
+        return shlex.join([*words, "--seeds", listed if "," in listed else f"{listed},"])  # a lone number is a count
+
+
+class PairParts(BaseModel):
+    """What a method such as `er+mkd` is made of."""
+
+    host: str
+    add_ons: Many[str]
 
 
 class Manifest(BaseModel):
@@ -58,7 +84,10 @@ class Manifest(BaseModel):
     added: Many[Kind] = []  # what each of the last rows is, where they are not the table's own
     removed: Many[RowKey] = []  # the added rows that have been taken out again
     dataset_titles: dict[str, str] = {}
+    pairs: dict[str, PairParts] = {}  # by method, for the rows that have add-ons
     cells: Many[Cell]
+
+    _migrated = model_validator(mode="before")(migrations.manifest)
 
     @model_validator(mode="after")
     def _check_cells(self) -> Self:
@@ -69,9 +98,8 @@ class Manifest(BaseModel):
             if cell.place not in free:
                 raise ValueError(f"cells[{number}] has no row and column of its own in its table")
             free.remove(cell.place)
-            heading = spelling_key(rows[cell.row].method), cell.dataset, cell.buffer
-            if (subject := subject_of(cell.command)) and (spelling_key(subject[0]), *subject[1:]) != heading:
-                raise ValueError(f"cells[{number}] is not of the method, dataset and buffer size that it stands under")
+            if cell.method and spelling_key(cell.method) != spelling_key(rows[cell.row].method):
+                raise ValueError(f"cells[{number}] is not of the method that it stands under")
         digest([self.overrides, self.content()])  # refuses a number that is not finite
         return self
 
@@ -91,6 +119,15 @@ class Manifest(BaseModel):
     def base(self) -> Table:
         """The table without the rows that were added to it."""
         return self.table.model_copy(update={"rows": self.table.rows[: len(self.table.rows) - len(self.added)]})
+
+    def parts_of(self, row: int) -> list[str]:
+        """The names of a row's host and add-ons. A plain method is its own host."""
+        method = self.table.rows[row].method
+        return [pair.host, *pair.add_ons] if (pair := self.pairs.get(method)) else [method]
+
+    def stages_of(self, row: int) -> list[str]:
+        """The methods that lead up to a row's, as in `er`, `er+mkd`, `er+mkd+ncm`."""
+        return list(accumulate(self.parts_of(row), "{}+{}".format))
 
     def kind_of(self, row: int) -> Kind | None:
         position = row - len(self.table.rows) + len(self.added)
@@ -196,7 +233,8 @@ def merge(manifests: Iterable[Manifest]) -> Manifest:
     table = base.with_rows(list(added.values()))
     overrides = (*older, newest)[0].overrides  # as first typed, so that the table keeps its name
     layout = {"cells": merged, "table": table, "added": [kind for kind, *_ in added], "overrides": overrides}
-    return newest.model_copy(update=layout | {"removed": sorted(removed)})
+    pairs = {method: parts for manifest in (*older, newest) for method, parts in manifest.pairs.items()}
+    return newest.model_copy(update=layout | {"removed": sorted(removed), "pairs": pairs})
 
 
 def with_imported(manifest: Manifest, record: Record) -> Manifest | None:
@@ -211,13 +249,6 @@ def with_imported(manifest: Manifest, record: Record) -> Manifest | None:
     longer = {"table": table, "added": [*manifest.added, "imported"], "cells": [*manifest.cells, *cells[:1]]}
     joined = manifest.model_copy(update=longer)
     return merge([joined]) if cells and joined.key_of(len(manifest.table.rows)) not in manifest.removed else None
-
-
-def stored_id(file: str, table: Table, stored: Iterable[Manifest]) -> str:
-    """The id of a table file. A results folder that holds it under its former id keeps that."""
-    former = former_table_id(file)
-    is_held = any((each.table_id, each.table.title) == (former, table.title) for each in stored)
-    return former if is_held else table_id(file)
 
 
 def load_manifests(results: Path) -> tuple[dict[str, Manifest], list[str]]:
@@ -238,27 +269,3 @@ def save_manifests(manifests: Iterable[Manifest], results: Path) -> None:
                 results / "manifests" / f"{manifest.name}-{digest(values := manifest.model_dump(mode='json'))}.manifest"
             )
             write_json(path, values)
-
-
-def command_for(
-    protocol: str, method: str, dataset: str, buffer: int, values: Mapping[str, Any], plugins: Iterable[str] = ()
-) -> str:
-    """It gives one setup, and lacks the seeds."""
-    words = ["bench", "run", "--protocol", protocol, "--method", method, "--dataset", dataset, "--buffer", str(buffer)]
-    words += [word for name in plugins if name.lower().endswith(".py") for word in ("--plugin", name)]
-    return shlex.join([*words, "--set", *as_assignments(values)] if values else words)
-
-
-def subject_of(command: str) -> tuple[str, str, int] | None:
-    """The method, dataset and buffer size that it runs. Raises ValueError if a quotation is left open."""
-    words = shlex.split(command) if re.search(r"""['"\\]""", command) else command.split()  # shlex is slow
-    match words:
-        case ["bench", "run", "--protocol", _, "--method", method, "--dataset", dataset, "--buffer", buffer, *_]:
-            return method, dataset, int(buffer)
-    return None
-
-
-def completed(command: str, seeds: Sequence[int], plugin_paths: Mapping[str, str] | None = None) -> str:
-    """With its seeds, and with each plug-in, which it knows by name, at its path."""
-    listed = ",".join(map(str, seeds)) + ("," if len(seeds) == 1 else "")  # a lone number would be a count
-    return shlex.join([*((plugin_paths or {}).get(word, word) for word in shlex.split(command)), "--seeds", listed])

@@ -3,17 +3,12 @@
 Each is None where the matrix cannot give it.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated
-
-from pydantic import AfterValidator
 
 from oclbench.records.record import Record
-from oclbench.support.errors import InputError
-from oclbench.support.wording import unknown
+from oclbench.specs.tables import AFTER_TASK, unknown_metric
 
 AccuracyMatrix = Sequence[Sequence[float]]
 
@@ -143,7 +138,6 @@ class Metric:
     group: str = ""  # a heading that neighbouring metrics share
     is_timing: bool = False
     decimals: int = 2
-    is_cost: bool = False
     is_percent: bool = True
     words: str = ""  # for a reader who has not met the papers' abbreviation
 
@@ -156,9 +150,7 @@ def _cost(label: str, name: str, unit: float, group: str = "", decimals: int = 1
     def of(record: Record) -> float | None:
         return None if record.imported else getattr(record.cost, name) / unit
 
-    return Metric(
-        label, False, of, group, is_timing=name == "train_seconds", decimals=decimals, is_cost=True, is_percent=False
-    )
+    return Metric(label, False, of, group, is_timing=name == "train_seconds", decimals=decimals, is_percent=False)
 
 
 ANYTIME_METRICS = ["anytime_acc", "worst_case_acc"]
@@ -200,26 +192,15 @@ def metric_names(tasks: int) -> list[str]:
 def metric(name: str) -> Metric:
     if name in _METRICS:
         return _METRICS[name]
-    if match := re.fullmatch(r"(past_)?acc_after_task_([1-9]\d*)", name):
-        past_only, task = bool(match[1]), int(match[2])
-        return Metric(
-            "Past tasks" if past_only else "All tasks",
-            True,
-            lambda record: acc_after(record.accuracy, task, past_only=past_only),
-            group=f"After task {task}",
-        )
-    raise unknown("metric", name, [*_METRICS, "acc_after_task_N", "past_acc_after_task_N"])
-
-
-def _known(name: str) -> str:
-    try:
-        metric(name)
-    except InputError as error:
-        raise ValueError(str(error).removesuffix(".")) from None
-    return name
-
-
-MetricName = Annotated[str, AfterValidator(_known)]
+    if not (match := AFTER_TASK.fullmatch(name)):
+        raise unknown_metric(name)
+    past_only, task = bool(match[1]), int(match[2])
+    return Metric(
+        "Past tasks" if past_only else "All tasks",
+        True,
+        lambda record: acc_after(record.accuracy, task, past_only=past_only),
+        group=f"After task {task}",
+    )
 
 
 def abbreviations(used: Collection[str]) -> list[Metric]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from oclbench.records.formats import read_all
 from oclbench.records.inputs import input_states
 from oclbench.records.record import Record
 from oclbench.specs.plugins import Plugin, read_plugin
 from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
+from oclbench.support.formats import read_all
 from oclbench.support.values import digest
 
 PLUGIN_FORMAT = 1

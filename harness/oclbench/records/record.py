@@ -13,11 +13,11 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_validator
 
-from oclbench.records.formats import Id, Many, read_each
 from oclbench.records.inputs import InputStates, input_states
 from oclbench.specs.input_files import InputFiles
 from oclbench.specs.runs import DatasetInfo, RunSpec
 from oclbench.support.files import write_json
+from oclbench.support.formats import Id, Many, read_each
 from oclbench.support.values import digest, grouped, uncollected
 
 RECORD_FORMAT = 1

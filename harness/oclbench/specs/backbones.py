@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from oclbench.records.formats import read_stored
 from oclbench.support.errors import InputError, shortened
+from oclbench.support.formats import read_stored
 
 PREFIX = "timm:"
 BACKBONE_FORMAT = 1

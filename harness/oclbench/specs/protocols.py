@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from oclbench.records.metrics import MetricName
 from oclbench.specs.settings import Settings, owner_and_name
+from oclbench.specs.tables import MetricName
 from oclbench.support.errors import InputError
 from oclbench.support.validation import Strict, Texts, read_toml
 from oclbench.support.wording import choose, spelling_key, spelt

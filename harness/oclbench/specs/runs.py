@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -11,6 +10,7 @@ from oclbench.specs.backbones import Backbone
 from oclbench.specs.input_files import InputFiles, files_read
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.settings import Options, Settings
+from oclbench.support import migrations
 from oclbench.support.values import digest
 
 # Raise this when a change to the core alters what a run computes. Old records are then not reused.
@@ -34,13 +34,7 @@ class DatasetInfo(BaseModel):
     is_enlarged: bool = False  # most of its images were smaller than `size`
     overlap: int = 0  # the number of test images that are also training images
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_flags(cls, stored: Any) -> Any:
-        """Files from before the flags existed have these facts only in their note."""
-        if isinstance(stored, dict) and "is_enlarged" not in stored and isinstance(note := stored.get("note"), str):
-            stored = {"has_own_classes": "user's own" in note, "is_enlarged": "enlarged" in note} | stored
-        return stored
+    _migrated = model_validator(mode="before")(migrations.dataset_info)
 
     @property
     def caveats(self) -> str:

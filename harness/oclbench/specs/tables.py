@@ -7,8 +7,6 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, NonNegativeInt, model_validator
 
-from oclbench.records.illustrations import ILLUSTRATIONS
-from oclbench.records.metrics import MetricName, metric
 from oclbench.support.errors import InputError
 from oclbench.support.validation import Strict, Texts, read_toml
 from oclbench.support.values import digest
@@ -33,6 +31,36 @@ CONTROL = "repeat"  # the add-on with which an equal-compute control takes more 
 _MOST_COLUMNS, _MOST_CELLS = 500, 10_000
 _FOLDER = Path(__file__).parents[1] / "tables"
 
+# The figures that need no dataset, by the id that `--table` takes.
+ILLUSTRATIONS = {
+    "figure-1": "FairOCL Figure 1: how each family of methods combines task gradients",
+    "figure-5": "FairOCL Figure 5: α-fair descent on a problem with two objectives",
+    "pocl-figure-1": "POCL Figure 1: replay methods as weightings of task gradients",
+    "pocl-figure-4": "POCL Figure 4: gradient alignment with one past task",
+    "pocl-figure-5": "POCL Figure 5: gradient alignment with two past tasks",
+}
+
+# The metrics that a table may name; `records/metrics.py` computes them.
+COST_METRICS = ("train_seconds", "images_forward", "images_backward", "kept_megabytes")
+METRICS = (
+    *("acc", "aaa", "forgetting", "fm", "forgetting_all", "anytime_acc", "worst_case_acc", "past_acc"),
+    *("worst_past_acc", "jain_past", "learning_acc", "backward_transfer", "relative_forgetting"),
+    *("task_incremental_acc", "image_acc", "auc", *COST_METRICS),
+)
+AFTER_TASK = re.compile(r"(past_)?acc_after_task_([1-9]\d*)")
+
+
+def unknown_metric(name: str) -> InputError:
+    return unknown("metric", name, [*METRICS, "acc_after_task_N", "past_acc_after_task_N"])
+
+
+def _known_metric(name: str) -> str:
+    if name not in METRICS and not AFTER_TASK.fullmatch(name):
+        raise ValueError(str(unknown_metric(name)).removesuffix("."))
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_known_metric)]
 EachOnce = AfterValidator(lambda values: list(dict.fromkeys(values)))
 _ONLY_SHOWN = ("figures", "style", "gains", "show_cost")
 _WITH = AliasChoices("with", "add_ons")
@@ -177,7 +205,7 @@ class Table(Strict):
 
     @property
     def metrics_with_gain(self) -> list[str]:
-        return [name for name in self.metrics if not metric(name).is_cost] if self.gains is None else self.gains
+        return [name for name in self.metrics if name not in COST_METRICS] if self.gains is None else self.gains
 
     def row_name(self, number: int) -> str:
         return self.name_of(self.rows[number])
@@ -213,7 +241,7 @@ class Table(Strict):
 
     @property
     def is_timed(self) -> bool:
-        return any(metric(name).is_timing for name in self.metrics)
+        return "train_seconds" in self.metrics
 
 
 def natural_key(text: str) -> list[str]:
@@ -236,13 +264,9 @@ def table_id(name: str) -> str:
     stem = unicodedata.normalize("NFC", Path(name).stem)
     # Ids go into macro keys, so they are ASCII. A digest stands for the letters that this loses.
     is_whole = all(letter.isascii() for letter in stem if letter.isalnum())
-    return former_table_id(name) if is_whole else f"{former_table_id(stem + '.toml')}-{digest(stem)[:6]}"
-
-
-def former_table_id(file: str) -> str:
-    """With no digest. Results folders may hold a table under this id."""
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(file).stem).strip("-") or "table"
-    return f"own-{stem}" if stem in [*table_ids(), *ILLUSTRATIONS, "all"] else stem
+    plain = re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-") or "table"
+    plain = f"own-{plain}" if plain in [*table_ids(), *ILLUSTRATIONS, "all"] else plain
+    return plain if is_whole else f"{plain}-{digest(stem)[:6]}"
 
 
 def load_table(name: str) -> Table:

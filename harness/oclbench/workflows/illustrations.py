@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from oclbench.records.illustrations import ILLUSTRATIONS, Illustration, illustration_name, load_illustrations
+from oclbench.records.illustrations import Illustration, illustration_name, load_illustrations
+from oclbench.specs.tables import ILLUSTRATIONS
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.workflows.requests import RunRequest

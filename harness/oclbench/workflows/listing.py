@@ -3,9 +3,8 @@
 from typing import Any
 
 from oclbench.data.store import Store
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.specs.settings import Options
-from oclbench.specs.tables import load_table, natural_key, table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, load_table, natural_key, table_ids
 from oclbench.support.reporter import Reporter
 from oclbench.workflows.requests import ListRequest
 

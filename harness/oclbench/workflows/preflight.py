@@ -12,11 +12,10 @@ from oclbench.execution.estimate import life_size_key
 from oclbench.execution.job import JobConfig
 from oclbench.execution.workspace import Workspace
 from oclbench.planning.request import Request, choose_cells
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.plugin_archive import archive_plugins
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
-from oclbench.specs.tables import load_table, table_id, table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, load_table, table_id, table_ids
 from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter

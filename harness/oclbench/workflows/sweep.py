@@ -10,13 +10,12 @@ from oclbench.execution.local.worker import Worker
 from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.planning.plan import Plan, make_plan, missing_runs
 from oclbench.planning.request import Request
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.records.inputs import input_states
 from oclbench.records.kept import kept_models
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record, load_records, saved_record
-from oclbench.specs.tables import table_id
+from oclbench.specs.tables import ILLUSTRATIONS, table_id
 from oclbench.specs.tuned import load_tuned
 from oclbench.support.errors import InputError
 from oclbench.support.wording import counted

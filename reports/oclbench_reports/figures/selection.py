@@ -54,11 +54,10 @@ class Selection:
         return found
 
     def _host(self, series: Series) -> str:
-        method = series.records[0].method
-        if not self.table_runs.table.rows[series.row].baseline:
-            return method
-        hosts = [row.method for row in self.table_runs.table.rows if method.startswith(f"{row.method}+")]
-        return min((host for host in hosts if not method.startswith(f"{host}++")), key=len, default=method)
+        """The method whose colour it takes: for a row with a baseline, the plainest of its stages in the table."""
+        rows = self.table_runs.table.rows
+        stages = self.table_runs.manifest.stages_of(series.row)[:-1] if rows[series.row].baseline else []
+        return next((stage for stage in stages if any(row.method == stage for row in rows)), series.records[0].method)
 
     @cached_property
     def _colours(self) -> dict[int, str]:

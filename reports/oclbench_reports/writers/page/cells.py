@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from oclbench.records.manifests import completed
 from oclbench.records.metrics import metric
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress
@@ -62,7 +61,7 @@ def details(sheet: Sheet, place: CellAddress) -> dict[str, Any]:
         "verdicts": verdicts,
         "settings": sorted(as_assignments(settings)),
         "data": cell.records[0].data if cell.records else None,
-        "command": completed(cell.command, seeds) if cell.command else "",
+        "command": table_runs.planned[place].command(seeds) if place in table_runs.planned else "",
         "macros": {
             metric_name(name): macro_key(sheet.keys[place], name)
             for name in names
