@@ -18,8 +18,7 @@ from typing import Any
 
 import oclbench
 from oclbench.cli.main import main
-from oclbench.records.cells import CellRuns
-from oclbench.records.gains import Pairing
+from oclbench.records.cell_runs import CellRuns, Pairing
 from oclbench.records.metrics import metric, metric_names
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed

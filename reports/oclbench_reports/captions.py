@@ -1,20 +1,21 @@
 """What a caption must say for a table to be read rightly."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
-from oclbench.records.cells import Staleness
+from oclbench.records.cell_runs import TOLERANCE, Staleness
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import images_by_task, metric
 from oclbench.records.record import Record
+from oclbench.records.statistics import LEVEL, SIGNIFICANT
 from oclbench.support import wording
-from oclbench_reports.gain_notes import gain_notes
-from oclbench_reports.gather import TableRuns
-from oclbench_reports.long_values import short_value, some
+from oclbench.support.values import short_value
 from oclbench_reports.published import Paper
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, PUBLISHED, TROUBLE, CellValue, CellValues
 
 SPREADS = {"std": "the sample standard deviation", "ci95": "half of Student's 95% confidence interval"}
 _PUBLISHED_SPREADS = {"std": "a deviation", "sem": "a standard error", "ci95": "a 95% interval"}
-_MOST_SEEDS_NAMED = 12
+_MOST_NAMED, _MOST_SEEDS_NAMED = 6, 12
 _EVEN = 1.1  # tasks are of one size while the largest has at most so many times the test images of the smallest
 _OVER_IMAGES = ("image_acc", "auc")
 _STALE: dict[Staleness, str] = {
@@ -38,8 +39,8 @@ def notes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> 
     if readings := _readings(table_runs):
         found.append(f"Readings: {'; '.join(readings)}.")
     found += _data_notes(table_runs)
-    if table_runs.table.is_timed and values.hardware:
-        device, threads = values.hardware
+    if table_runs.table.is_timed and table_runs.hardware:
+        device, threads = table_runs.hardware
         found.append(f"Times are of runs alone on {device} (CPU threads: {threads}), without evaluation.")
     elif table_runs.table.is_timed and filled:
         found.append("No run had its device to itself, so none is timed; run this table with --rerun.")
@@ -130,7 +131,7 @@ def _caveat_notes(table_runs: TableRuns) -> list[str]:
     ]:
         mark = CAVEAT_MARKS["other seeds"]
         found.append(f"Cells marked {mark} are unpaired: they ran on other seeds than their column ({some(named)}).")
-    paired = [pairing.baseline for pairing in table_runs.pairings.values()]
+    paired = [table_runs.cell(other) for place in table_runs.paired if (other := table_runs.baselines[place])]
     if any("tuned for other code" in cell.caveats for cell in (*cells.values(), *paired)):
         mark = CAVEAT_MARKS["tuned for other code"]
         found.append(f"Cells marked {mark} were tuned for other code: their plug-in has changed since the tuning.")
@@ -163,3 +164,71 @@ def _trouble_notes(table_runs: TableRuns) -> list[str]:
         if reason == wanted
     ]
     return [f"{TROUBLE} Left out of the mean: {some(named)}."] if named else []
+
+
+def some(named: list[str]) -> str:
+    """The first few of a list whose items may hold commas, and how many more there are."""
+    more = [f"and {len(named) - _MOST_NAMED} more"] if named[_MOST_NAMED:] else []
+    return "; ".join(named[:_MOST_NAMED] + more)
+
+
+def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
+    gains = [value for (_, name), value in values.gains.items() if name in table_runs.table.metrics_with_gain]
+    found = [_meaning(table_runs)] if gains else []
+    if any(value.gain and value.gain.interval for value in gains):
+        found.append(
+            f"Brackets hold its 95% confidence interval, and {SIGNIFICANT} marks a p-value under {LEVEL} "
+            "(two-sided paired t-test, not corrected for multiple comparisons)."
+        )
+    if any(value.gain and not value.gain.interval for value in gains):
+        found.append("A gain on one seed has no interval and no test, nor has one that is the same on every seed.")
+    if any(value.shows_count for value in gains):
+        found.append("A number above a gain counts the seeds that both rows have.")
+    if one_sided := [table_runs.row_name(at.row) for at in table_runs.paired if table_runs.is_tuned_alone(at)]:
+        found.append(f"Only one side was tuned in the gain of {some(list(dict.fromkeys(one_sided)))}.")
+    if withheld := [
+        f"{table_runs.place_name(place)}: {line.objection}"
+        for place, line in table_runs.paired.items()
+        if table_runs.cell(place).records and line.objection
+    ]:
+        found.append(f"No gain is given for {some(withheld)}.")
+    if table_runs.shows_cost:
+        found.append("Cost is the images passed forward and backward in training, as a multiple of the baseline's.")
+    return found + _control_notes(table_runs)
+
+
+def _meaning(table_runs: TableRuns) -> str:
+    """Names a baseline only where the layout does not show it."""
+    over = {place.row: other.row for place, other in table_runs.baselines.items() if other}
+    over = {row: over[row] for row in table_runs.rows if row in over}
+    if len(set(over.values())) == 1:
+        return f"Gain is the difference from {table_runs.row_name(*set(over.values()))}, paired by seed."
+    others, above = defaultdict(list), None
+    for row in table_runs.rows:
+        if row not in over:
+            above = row
+        elif over[row] != above:
+            others[table_runs.row_name(over[row])].append(table_runs.row_name(row))
+    named = [f"{baseline} for {' and '.join(rows)}" for baseline, rows in others.items()]
+    if sum(map(len, others.values())) < len(over):
+        named.append(f"{'otherwise ' * bool(named)}the nearest row above that has no gain")
+    which = f" ({'; '.join(named)})" if named else ""
+    return f"Gain is the difference from the row's baseline{which}, paired by seed."
+
+
+def _control_notes(table_runs: TableRuns) -> list[str]:
+    rows, shown = table_runs.table.rows, {*table_runs.places, *map(table_runs.baselines.get, table_runs.places)}
+    controls = {at: cell for at, cell in table_runs.cells.items() if at in shown and rows[at.row].equal_compute}
+    if not controls:
+        return []
+    matched = some(list(dict.fromkeys(rows[place.row].equal_compute for place in controls)))
+    found = [f"A control repeats its method's step, to match the images passed forward and backward by {matched}."]
+    if others := [
+        f"{table_runs.scenario_name(place.scenario)}, for {rows[place.row].equal_compute}: "
+        + ("not measured" if cell.compute_ratio is None else f"{cell.compute_ratio:.2f}×")
+        for place, cell in controls.items()
+        if cell.has_other_compute
+    ]:
+        mark = CAVEAT_MARKS["other compute"]
+        found.append(f"The records do not show a match within {TOLERANCE:.0%} in cells marked {mark} ({some(others)}).")
+    return found

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from oclbench.records.cells import TableRuns
 from oclbench.specs.tables import table_id
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.wording import unknown
-from oclbench_reports.gather import TableRuns
 
 
 def is_everything(asked: Sequence[str]) -> bool:
@@ -18,7 +18,9 @@ def with_hidden(tables: Sequence[TableRuns], names: Sequence[str]) -> list[Table
     for name in names:
         if not any(each.rows_named(name) for each in tables):
             raise ArgumentError("hide", str(unknown("row", name, (row for each in tables for row in each.row_names))))
-    found = [replace(each, hidden=each.hidden.union(*map(each.rows_named, names))) for each in tables]
+    found = [
+        replace(each, hidden=each.hidden.union(*map(each.rows_named, names))) if names else each for each in tables
+    ]
     shown = [each for each in found if each.places]
     if tables and not shown:
         raise ArgumentError("hide", "that leaves no row to show.")

@@ -9,11 +9,11 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import Literal
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
 from oclbench.support.values import grouped
-from oclbench_reports.gather import TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS, holm, welch_interval
 from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect
 from oclbench_reports.published import Literature, Paper, PaperClaim, PublishedNumber
@@ -158,7 +158,8 @@ def _test(
     printed: list[PublishedNumber],
 ) -> ClaimTest:
     of, rows = metric(claim.metric), [(table_runs.row_name(place.row), table_runs.cell(place)) for place in places]
-    better, than = (cell.by_seed(of) for _, cell in rows)
+    values = table_runs.with_metrics([claim.metric]).values
+    better, than = (values[place, claim.metric].by_seed for place in places)
     sign = 1 if of.higher_is_better else -1
     gains = [sign * (better[seed] - than[seed]) for seed in sorted(better.keys() & than.keys())]
     test = ClaimTest(

@@ -1,16 +1,16 @@
 """Sets our cells beside the published ones."""
 
 from dataclasses import dataclass
-from statistics import fmean
+from functools import partial
 
-from oclbench.records.cells import CellRuns
+from oclbench.records.cell_runs import CellRuns
+from oclbench.records.cells import TableRuns, Value
 from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
 from oclbench.records.statistics import Interval
-from oclbench.specs.settings import owner_and_name
 from oclbench.specs.tables import CellAddress
-from oclbench_reports.gather import Results, TableRuns
+from oclbench_reports.gather import Results
 from oclbench_reports.inference import FEWEST_SEEDS, ComparisonVerdict, verdict_of, welch_interval
 from oclbench_reports.published import PublishedNumber
 
@@ -21,7 +21,7 @@ Comparisons = dict[tuple[CellAddress, str], "Comparison"]
 class Comparison:
     published: PublishedNumber
     verdict: ComparisonVerdict
-    values: list[float]
+    ours: Value
     difference: float | None = None
     interval: Interval | None = None
     note: str = ""
@@ -48,24 +48,22 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
         is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
-                comparisons[place, name] = _compare(cell, published, margin, is_varied=is_varied)
+                ours = table_runs.values[place, name]
+                comparisons[place, name] = _compare(cell, ours, published, margin, is_varied=is_varied)
     return comparisons
 
 
 def _is_overridden(manifest: Manifest, row: int) -> bool:
     """Whether any override may apply to the row. A pair is set through each of its parts, and under its own name."""
     owners = {*manifest.parts_of(row), *manifest.stages_of(row)}
-    return any(not owner or owner in owners for owner, _ in map(owner_and_name, manifest.overrides))
+    return any("." not in key or key.partition(".")[0] in owners for key in manifest.overrides)
 
 
-def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:
-    of = metric(published.metric)
-    values = list(cell.by_seed(of).values())
-    notes = [f"{len(seeds)} {reason}" for reason, seeds in cell.troubles().items()]
-    if not values:
-        return Comparison(
-            published, "not run", values, note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing
-        )
+def _compare(cell: CellRuns, ours: Value, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:
+    of, compared = metric(ours.metric), partial(Comparison, published, ours=ours)
+    notes = [f"{len(seeds)} {reason}" for reason, seeds in ours.left_out.items()]
+    if ours.mean is None:
+        return compared("not run", note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing)
     for applies, reason in (
         (is_varied, "other settings"),
         (_is_other_data(cell.done[0], published), "other data"),
@@ -73,19 +71,17 @@ def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_va
         (of.is_timing, "other hardware"),
     ):
         if applies:
-            return Comparison(published, "not comparable", values, note=reason, has_other_settings=is_varied)
+            return compared("not comparable", note=reason, has_other_settings=is_varied)
 
     notes += ["no published spread"] if published.spread is None else []
-    difference = fmean(values) - published.mean
-    if len(values) < FEWEST_SEEDS:
-        return Comparison(
-            published, "inconclusive", values, difference, None, "; ".join([f"under {FEWEST_SEEDS} seeds", *notes])
-        )
-    interval = welch_interval(values, published.mean, published.deviation, published.paper.runs)
+    difference = ours.mean - published.mean
+    if ours.n < FEWEST_SEEDS:
+        return compared("inconclusive", difference=difference, note="; ".join([f"under {FEWEST_SEEDS} seeds", *notes]))
+    interval = welch_interval(ours.values, published.mean, published.deviation, published.paper.runs)
     verdict = verdict_of(interval, margin)
     if cell.has_lost_seeds and verdict != ("lower" if of.higher_is_better else "higher"):
         verdict = "inconclusive"  # the seeds that survived can show only that it does worse
-    return Comparison(published, verdict, values, difference, interval, "; ".join(notes))
+    return compared(verdict, difference=difference, interval=interval, note="; ".join(notes))
 
 
 def _is_other_data(record: Record, published: PublishedNumber) -> bool:

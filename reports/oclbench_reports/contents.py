@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from oclbench.records.cells import TableRuns
 from oclbench_reports.claims import ClaimTest
 from oclbench_reports.findings import PaperFindings, findings_of
-from oclbench_reports.gather import Results, TableRuns
+from oclbench_reports.gather import Results
 from oclbench_reports.listings import Listing
 from oclbench_reports.outline import Outline, make_outline
 from oclbench_reports.sheet import Sheet

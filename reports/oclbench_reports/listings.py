@@ -35,7 +35,7 @@ def cell_listing(
             _ours(comparison),
             comparison.published.printed,
             difference_text(comparison.difference, comparison.interval),
-            _noted(comparison.verdict, comparison.note, "repeat" if comparison.values and not is_counted else ""),
+            _noted(comparison.verdict, comparison.note, "repeat" if comparison.ours.n and not is_counted else ""),
         ]
         for (table_runs, place, comparison), is_counted in zip(cells, counted, strict=True)
         if comparison.verdict != "not run" or comparison.note
@@ -121,4 +121,5 @@ def _noted(verdict: str, *notes: str) -> str:
 
 
 def _ours(comparison: Comparison) -> str:
-    return f"{summarise(comparison.values).text()} (n={len(comparison.values)})" if comparison.values else ""
+    """With the standard deviation, whichever spread its table shows."""
+    return f"{summarise(comparison.ours.values).text()} (n={comparison.ours.n})" if comparison.ours.n else ""

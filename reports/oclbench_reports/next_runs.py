@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import NamedTuple
 
+from oclbench.records.cells import TableRuns
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, table_ids
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest
-from oclbench_reports.gather import TableRuns
 from oclbench_reports.inference import FEWEST_SEEDS
 from oclbench_reports.power import MOST_SEEDS
 from oclbench_reports.verification import Verification
@@ -61,7 +61,7 @@ def _columns(verification: Verification, tables: Iterable[str]) -> list[NextRun]
         if comparison.is_made:
             begun.add(column)
             compared_papers.add(paper)
-        if table_runs.name in runnable and not table_runs.changes and len(comparison.values) < FEWEST_SEEDS:
+        if table_runs.name in runnable and not table_runs.changes and comparison.ours.n < FEWEST_SEEDS:
             lacking[paper][column] = table_runs
             to_gain[paper] += 1
     runs = []

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, Table, table_id, table_ids
 from oclbench.support.values import grouped
-from oclbench_reports.gather import TableRuns
 from oclbench_reports.published import Literature
 from oclbench_reports.sheet import Sheet
 

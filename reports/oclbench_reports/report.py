@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.illustrations import Illustration
 from oclbench.specs.tables import FigureStyle
 from oclbench.support.errors import InputError
@@ -19,7 +20,7 @@ from oclbench_reports.choice import is_everything, select, with_hidden
 from oclbench_reports.comparison import compare
 from oclbench_reports.contents import make_contents
 from oclbench_reports.figures import SavedFigure, Undrawn
-from oclbench_reports.gather import TableRuns, read_results
+from oclbench_reports.gather import read_results
 from oclbench_reports.published import Paper
 from oclbench_reports.sheet import Sheet, make_sheet
 from oclbench_reports.staging import staged

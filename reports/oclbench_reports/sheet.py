@@ -4,19 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle, groupby
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import Summary
 from oclbench.specs.tables import CellAddress, Scenario
 from oclbench_reports.captions import notes, published_note
 from oclbench_reports.comparison import Comparisons
-from oclbench_reports.gather import TableRuns
 from oclbench_reports.keys import cell_keys
-from oclbench_reports.long_values import with_short_values
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, CellValue, CellValues, make_values
 
 _MOST_COLUMNS = 12  # with more, a page cannot show them at a readable size
 _MOST_COLUMNS_WITH_GAINS_BESIDE = 3  # with more, each row's gains are a line under it
 _PUBLISHED, _VERDICT, _GAIN, _COST = "Published", "Verdict", "Gain", "Cost"
+_IN_A_COUNT = {"other seeds": "on other seeds", "other compute": "with other compute"}
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,20 @@ class Sheet:
     values: CellValues
     comparisons: Comparisons
     keys: dict[CellAddress, str]
-    caption: str
     corner: list[str]  # over the lines' labels
     columns: list[list[str]]  # for each column, its headings from the top down
     lines: list[SheetLine]
     shared: str  # the headings that all columns have in common
-    notes: str  # the end of the caption, after its marks and title
+    remarks: list[str]  # the end of the caption, after its marks and title
+
+    @property
+    def notes(self) -> str:
+        return " ".join(self.remarks)
+
+    @property
+    def caption(self) -> str:
+        title = self.table_runs.table.title + f" ({self.shared})" * bool(self.shared)
+        return " ".join([*self.table_runs.marks, f"{title}.", *self.remarks])
 
     @property
     def name(self) -> str:
@@ -68,8 +76,7 @@ class Sheet:
         short = sum(value.count < self.values.seeds or value.has_trouble for value in filled)
         counts = Counter({"short of seeds": short})
         counts.update(caveat for value in filled for caveat in value.caveats if caveat in CAVEAT_MARKS)
-        remarks = "".join(f", {count} {remark}" for remark, count in counts.items() if count)
-        remarks = remarks.replace("other seeds", "on other seeds").replace("other compute", "with other compute")
+        remarks = "".join(f", {count} {_IN_A_COUNT.get(remark, remark)}" for remark, count in counts.items() if count)
         return f"{len(filled)} of {self.filled[1]} cells{remarks}"
 
 
@@ -79,7 +86,7 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
     scenarios, cost = list(table.scenarios), [("", _COST)] * table_runs.shows_cost
     width = len(table.metrics) * len(beside)
     is_stacked = len(scenarios) > 1 and (table.stack or len(scenarios) * (width + len(cost)) > _MOST_COLUMNS)
-    gained = table.metrics_with_gain if table_runs.pairings else []
+    gained = table.metrics_with_gain if table_runs.paired else []
     has_gain_lines = bool(gained) and width * (1 if is_stacked else len(scenarios)) > _MOST_COLUMNS_WITH_GAINS_BESIDE
     kinds = [
         (name, part) for name in table.metrics for part in beside + [_GAIN] * (name in gained and not has_gain_lines)
@@ -92,7 +99,9 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         return _cost(table_runs, place) if part == _COST else _value(values, comparisons, place, name, part)
 
     def lines_of(row: int, section: str, across: list[Scenario]) -> list[SheetLine]:
-        label = [with_short_values(text) for text in table_runs.shown_row(row).label or [table.rows[row].method]]
+        label = [
+            table_runs.shortened(text, row) for text in table_runs.shown_row(row).label or [table.rows[row].method]
+        ]
         spots = [(CellAddress(row, scenario), name, part) for scenario in across for name, part in kinds]
         own = SheetLine(section, label, [(place, value(place, name, part)) for place, name, part in spots])
         if not (has_gain_lines and table.rows[row].baseline):
@@ -118,18 +127,15 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
     shared = ", ".join(text for text, differs in zip(headings[0], varies, strict=True) if text and not differs)
     columns = [[text for text, differs in zip(path, varies, strict=True) if differs] for path in headings]
 
-    title = f"{table.title} ({shared})." if shared else f"{table.title}."
     results = [
         each
         for line in lines
         for (_, each), (_, part) in zip(line.cells, cycle(kinds))
         if part not in (_GAIN, _COST) and not line.is_of_gains
     ]
-    remarks = notes(table_runs, values, results)
+    remarks = [table.caption] * bool(table.caption) + notes(table_runs, values, results)
     if len(beside) > 1 or any(value.quoted for value in values.by_cell.values()):
         remarks.append(published_note(comparison.published.paper for comparison in comparisons.values()))
-    rest = " ".join(filter(None, [table.caption, *remarks]))
-    caption = " ".join([*table_runs.marks, title, rest])
 
     corner = table.row_headers
     if table.transpose and not is_stacked:
@@ -137,7 +143,7 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         corner, columns, lines = [""] * (len(columns[0]) - 1) + corner[-1:], [line.labels for line in lines], turned
     shown = set(table_runs.places)
     keys = {place: key for place, key in cell_keys(table_runs.name, table).items() if place in shown}
-    return Sheet(table_runs, values, comparisons, keys, caption, corner, columns, lines, shared, rest)
+    return Sheet(table_runs, values, comparisons, keys, corner, columns, lines, shared, remarks)
 
 
 def _heading(name: str, part: str) -> list[str]:
@@ -148,9 +154,9 @@ def _heading(name: str, part: str) -> list[str]:
 
 
 def _cost(table_runs: TableRuns, place: CellAddress) -> CellValue:
-    if place not in table_runs.pairings:
+    if place not in table_runs.paired:
         return CellValue(text="")
-    cost = table_runs.pairings[place].cost
+    cost = table_runs.paired[place].cost
     return CellValue(text=NOT_RUN if cost is None else f"{cost:.2f}×")
 
 

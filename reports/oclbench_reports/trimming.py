@@ -24,13 +24,11 @@ def trimmed(sheet: Sheet) -> Sheet:
     if all(kept) and len(lines) == len(sheet.lines):
         return sheet
 
-    notes = sheet.notes
-    for note in _gap_notes(sheet.lines) - _gap_notes(lines):
-        notes = notes.replace(f" {note}", "")
-    notes += " Rows and columns with nothing run are left out."
-    caption = sheet.caption.removesuffix(sheet.notes) + notes
+    needless = _gap_notes(sheet.lines) - _gap_notes(lines)
+    remarks = [note for note in sheet.remarks if note not in needless]
+    remarks.append("Rows and columns with nothing run are left out.")
     columns = list(compress(sheet.columns, kept))
-    return replace(sheet, columns=columns, lines=lines, keys=keys, caption=caption, notes=notes)
+    return replace(sheet, columns=columns, lines=lines, keys=keys, remarks=remarks)
 
 
 def _gap_notes(lines: list[SheetLine]) -> set[str]:

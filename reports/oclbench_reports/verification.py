@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from statistics import fmean
 from typing import Any, get_args
 
 import pandas as pd
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
 from oclbench.specs.tables import table_id
 from oclbench_reports.choice import is_everything
 from oclbench_reports.claims import ClaimTest, judge_claims
 from oclbench_reports.comparison import ComparedCell, Comparison, compare
-from oclbench_reports.gather import Results, TableRuns
+from oclbench_reports.gather import Results
 from oclbench_reports.inference import ComparisonVerdict
 from oclbench_reports.listings import Listing, cell_listing, claim_listing, disagreement_listing
 from oclbench_reports.published import PublishedNumber
@@ -46,11 +46,11 @@ class Verification:
         results, begun = defaultdict[tuple[object, ...], list[int]](list), set[object]()
         for number, (table_runs, place, comparison) in enumerate(self.cells):
             published = comparison.published
-            if comparison.values:
+            if comparison.ours.n:
                 results[published.paper.name, table_runs.cell(place).source, published.plain_metric].append(number)
                 begun |= set() if comparison.has_other_settings else {published.result}
         for number, (_, _, comparison) in enumerate(self.cells):
-            if not comparison.values and comparison.published.result not in begun:
+            if not comparison.ours.n and comparison.published.result not in begun:
                 results[comparison.published.result].append(number)
         chosen = {max(numbers, key=lambda number: _weight(self.cells[number][2])) for numbers in results.values()}
         return [number in chosen for number in range(len(self.cells))]
@@ -91,8 +91,8 @@ class Verification:
                 "method": comparison.published.method,
                 **place.scenario._asdict(),
                 "metric": comparison.published.metric,
-                "n": len(comparison.values),
-                "mean": fmean(comparison.values) if comparison.values else None,
+                "n": comparison.ours.n,
+                "mean": comparison.ours.mean,
                 "published": comparison.published.model_dump(),
                 "difference": comparison.difference,
                 "interval": comparison.interval,

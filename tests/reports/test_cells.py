@@ -9,15 +9,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import pandas as pd
 import pytest
 
 import oclbench
-from fakes import RESULTS, finish, planned, pretend_prepared, row, tex
+from fakes import RESULTS, finish, planned, pretend_prepared, row, table_file, tex
 from oclbench.cli.views.output import make_console
 from oclbench.cli.views.summary import print_summary
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
-from oclbench.records.cells import CellRuns, with_seed_marks
+from oclbench.records.cell_runs import CellRuns, with_seed_marks
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.record import Record, load_records
 from oclbench_reports.gather import read_results
@@ -25,6 +26,7 @@ from oclbench_reports.report import write_report
 from oclbench_reports.verification import verify
 from support import STORE
 
+OUTPUTS = ("table-t.md", "table-t.tex", "macros.tex", "index.html")
 ER_MKD_AND_FAIROCL = {"methods": ["er-mkd", "fairocl"], "datasets": ["cifar10"], "buffers": [200]}
 
 
@@ -308,3 +310,50 @@ def test_moving_copying_damaging_and_rerunning_records(plan, seed):
             assert path in named
         elif file == kept and file.has_own_id:
             assert path not in named
+
+
+def test_every_output_agrees_on_mixed_devices_and_a_stale_row(bench, capsys, monkeypatch):
+    table_file('{ method = "er" }', metrics='["acc", "train_seconds"]')
+    run_added_row(60)
+    other_core(monkeypatch)
+    plan = make_plan(Request(tables=["t.toml"], add_ons=["ema"]), STORE)
+    save_manifests(plan.manifests, RESULTS)
+    for run in plan.runs:
+        is_pair = run.setup.method != "er"
+        device = "Other GPU" if (is_pair, run.seed) == (False, 2) else "Some CPU"
+        finish(run, 50 + run.seed * (1 + is_pair), seconds=[10, 20, 900][run.seed], device=device)
+    print_summary(make_console(), plan, load_records(RESULTS)[0], RESULTS)
+    terminal = " ".join(capsys.readouterr().out.split())
+    bench("report", "--tables-only")
+    text = {path.name: path.read_text() for path in Path("bench-report").iterdir()}
+
+    # ER's third seed ran on another device, so its time is left out.
+    frame = read_results(RESULTS).tables["t"].frame.set_index("metric")
+    assert frame.seeds["train_seconds"].tolist() == [[0, 1], [0, 1, 2], [0, 1, 2]]
+    csv = pd.read_csv("bench-report/table-t.csv").set_index(["method", "metric"])
+    assert csv.loc[("er", "train_seconds"), ["mean", "n"]].tolist() == [15, 2]
+    assert "ER digits 20 3 of 3 51.00 ± 1.00 15.0 ± 7.1" in terminal
+    assert "15.0 ± 7.1**<sup>(2)</sup>" in text["table-t.md"]
+    assert r"15.0}_{\pm 7.1}^{(2)}" in text["table-t.tex"]
+    assert r"{t/digits/20/er/train-seconds}{15.0}{7.1}{^{(2)}}" in text["macros.tex"]
+    assert "15.0</b><sup>(2)</sup><small> ± 7.1" in text["index.html"]
+    assert all("alone on Some CPU" in each for each in (terminal, text["table-t.tex"], text["index.html"]))
+
+    assert csv.gain["er+ema", "acc"] == 1
+    assert all("+1.00" in each for each in (terminal, *(text[name] for name in OUTPUTS)))
+
+    assert csv.caveats["der", "acc"] == "stale"
+    assert "60.00 ± 0.00<sup>s</sup>" in text["table-t.md"]
+    assert r"$60.00_{\pm 0.00}^{s}$" in text["table-t.tex"]
+    assert r"{t/digits/20/der-ours/acc}{60.00}{0.00}{^{s}}" in text["macros.tex"]
+    assert '60.00<sup class="mark">s</sup>' in text["index.html"]
+
+
+def test_the_summary_marks_a_cell_that_the_report_calls_stale(capsys, monkeypatch):
+    own_table("er")
+    plan = make_plan(Request(tables=["t.toml"]), STORE)
+    run_table(50)
+    monkeypatch.setattr("oclbench.records.cell_runs.stale_ids", lambda *_: {plan.runs[0].id})
+    print_summary(make_console(), plan, load_records(RESULTS)[0], RESULTS)
+    assert caveats() == ["stale"]
+    assert "50.00 ± 0.00 stale" in " ".join(capsys.readouterr().out.split())

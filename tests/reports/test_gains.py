@@ -81,7 +81,7 @@ def test_no_gain_rests_on_the_seeds_that_survived_in_a_hidden_baseline():
 
 def test_no_gain_rests_on_a_stale_cell(monkeypatch):
     finish_all(runs := table_file(ER, WITH))
-    monkeypatch.setattr("oclbench.records.cells.stale_ids", lambda *_: {runs[1].id})
+    monkeypatch.setattr("oclbench.records.cell_runs.stale_ids", lambda *_: {runs[1].id})
     assert "M=20: it is stale" in report().caption
     assert csv().gain.isna().all()
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from fakes import finish, planned
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
 from oclbench.specs.tables import load_table
-from oclbench_reports.gather import TableRuns
 
 TABLE = """
 title = "TITLE"

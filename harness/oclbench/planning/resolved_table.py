@@ -211,10 +211,8 @@ class ResolvedTable:
         protocol, values = self.protocol(place), self._values(place)
         if not is_built_in(protocol):
             protocol, values = "demo", setup.settings.model_dump(mode="json") | setup.options.model_dump(mode="json")
-        settings, plugins = (
-            {key: as_typed(value) for key, value in values.items()},
-            [each.name for each in setup.plugins],
-        )
+        settings = {key: as_typed(value) for key, value in values.items()}
+        plugins = [plugin.name for plugin in setup.plugins]
         return {"protocol": protocol, "method": setup.method, "settings": settings, "plugins": plugins}
 
     def _pairs(self) -> dict[str, PairParts]:

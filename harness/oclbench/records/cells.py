@@ -1,225 +1,307 @@
-"""The rule for cells: which records form one, and whether it may be compared with another.
+"""The table of cells: every number that the terminal, a report or a verdict shows is computed here, once.
 
-A cell holds the runs of one setup, each seed once (`copies.py`). The cells of a column share their data, core revision
-and seeds. A cell that departs from this has a caveat, which goes wherever its number is shown.
+`TableRuns.frame` is a pandas table with a line for each row, column and metric. `Value` lists its columns.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self
 
+from oclbench.records.cell_runs import Caveat, CellRuns, Cells, Pairing, as_measured, counterparts, with_compute
 from oclbench.records.manifests import Cell, Manifest, load_manifests
-from oclbench.records.metrics import Metric
+from oclbench.records.metrics import Metric, metric
 from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record
-from oclbench.specs.tables import CellAddress
-from oclbench.support.values import grouped
+from oclbench.records.statistics import Gain, Summary, summarise
+from oclbench.specs.settings import as_typed
+from oclbench.specs.tables import CellAddress, Row, Scenario, Table
+from oclbench.support.values import cut_value, short_value
+from oclbench.support.wording import spelt
 
-Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware", "other compute"]
-Staleness = Literal["plug-in", "data", "core", "protocol", "host"]  # what has changed since the runs
-Key = TypeVar("Key")
-_OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
+if TYPE_CHECKING:
+    import pandas as pd
+
+Hardware = tuple[str, int]  # the device, and the number of CPU threads
+_ROW_MARKS = {"own": " (ours)", "imported": " (imported)"}
+_CAVEATS_OF_GAINS: tuple[Caveat, ...] = ("tuned for other code", "other compute")
 
 
-class Basis(NamedTuple):
-    """What all cells of a column must share."""
+class Value(NamedTuple):
+    """A line of the table of cells: one metric of one cell."""
 
-    core_revision: int
-    fingerprint: str
+    table: str
+    place: CellAddress  # its row and column
+    metric: str
+    seeds: list[int]
+    values: list[float]  # one for each seed
+    mean: float | None
+    spread: float | None
+    n: int
+    is_run: bool  # if so and n is 0, the metric does not apply
+    hardware: Hardware | None  # of a time
+    left_out: dict[str, list[int]]  # the seeds that the mean lacks, by reason
+    caveats: list[Caveat]
+    is_comparable: bool  # whether it may be ranked in its column
+    compute_ratio: float | None  # of a control, over the row that it matches
+    # The rest is for a row that has a baseline.
+    baseline: str = ""
+    gain: Gain | None = None
+    gain_caveats: tuple[Caveat, ...] = ()
+    objection: str = ""  # why it has no gain
+    cost: float | None = None  # as a multiple of the baseline's
+
+    @property
+    def summary(self) -> Summary | None:
+        return None if self.mean is None else Summary(self.mean, self.spread)
+
+    @property
+    def by_seed(self) -> dict[int, float]:
+        return dict(zip(self.seeds, self.values, strict=True))
 
 
 @dataclass(frozen=True)
-class CellRuns:
-    """The runs of one setup. Nothing else can enter the cell."""
+class TableRuns:
+    """A table with the runs of each of its cells."""
 
-    setup: str = ""
-    records: list[Record] = field(default_factory=list)
-    missing_seeds: list[int] = field(default_factory=list)  # asked for, but with no record
-    tuned_for_other_code: bool = False
-    staleness: Staleness | None = None
-    has_other_seeds: bool = False
-    compute_ratio: float | None = None  # of a control, over the row that it matches
-    has_other_compute: bool = False
-    predictor: str = ""  # whose accuracy the records hold, if not the method's usual one
-    absence: str = ""  # why it has no result, though its runs are done
+    unmarked: Manifest  # as stored
+    cells: dict[CellAddress, CellRuns]
+    baselines: dict[CellAddress, CellAddress | None] = field(default_factory=dict)
+    hidden: frozenset[int] = frozenset()  # for this report, beside those that the table hides
+    further_metrics: tuple[str, ...] = ()  # that `frame` has, beside the table's own
 
-    @property
-    def source(self) -> str:
-        """The same for all cells that show one result."""
-        return self.setup + self.predictor
+    @classmethod
+    def of(cls, manifest: Manifest, stored: Cells) -> Self:
+        """A manifest's table, filled from the records of a folder."""
+        cells = stored.of_table(manifest)
+        return cls(manifest, with_compute(manifest, cells), counterparts(manifest, cells))
 
-    def of_predictor(self, name: str) -> "CellRuns":
-        """The same runs, with the accuracy of another predictor, and with nothing that the usual one gave."""
-        if not name:
-            return self
-        if lacking := [record for record in self.done if name not in record.other_accuracy]:
-            others = ", ".join(lacking[0].other_accuracy)
-            absence = f"its runs have no predictor '{name}' ({f'they have {others}' if others else 'nor any other'})"
-            return replace(self, records=[], missing_seeds=[], predictor=name, absence=absence)
-        usual: dict[str, list[object]] = {key: [] for key in _OF_THE_USUAL_PREDICTOR}
-        records = [
-            run.model_copy(update=usual | {"accuracy": run.other_accuracy.get(name, [])}) for run in self.records
-        ]
-        return replace(self, records=records, predictor=name)
+    def with_metrics(self, names: Iterable[str]) -> Self:
+        """The same table, with these metrics in its `frame` too."""
+        further = [name for name in dict.fromkeys(names) if name not in self.metrics]
+        return replace(self, further_metrics=(*self.further_metrics, *further)) if further else self
 
     @property
-    def done(self) -> list[Record]:
-        return [record for record in self.records if record.status == "done"]
+    def metrics(self) -> list[str]:
+        return [*self.table.metrics, *self.further_metrics]
 
-    @property
-    def is_asked(self) -> bool:
-        """Whether any command has asked for its runs."""
-        return bool(self.records or self.missing_seeds or self.absence)
+    @cached_property
+    def frame(self) -> "pd.DataFrame":
+        """The table of cells, hidden rows included. A missing number is None."""
+        import pandas as pd  # slow, and `bench status` needs no numbers
 
-    @property
-    def basis(self) -> Basis | None:
-        """Imported runs have none."""
-        bases = (Basis(run.revisions.get("core", 0), run.data.fingerprint or "") for run in self.records)
-        return next(bases) if self.records and not self.records[0].imported else None
+        lines = [self._value(place, name) for place in self.table.places for name in self.metrics]
+        return pd.DataFrame(lines, columns=Value._fields, dtype=object)
 
-    def by_seed(self, of: Metric) -> dict[int, float]:
-        return {record.seed: value for record in self.done if (value := of.of(record)) is not None}
+    @cached_property
+    def values(self) -> dict[tuple[CellAddress, str], Value]:
+        """The lines of `frame`, by place and metric."""
+        return {(line.place, line.metric): line for line in map(Value._make, self.frame.to_numpy())}
 
-    def troubles(self) -> dict[str, list[int]]:
-        """The seeds that the mean lacks, by reason."""
-        seeds = {
-            status: [record.seed for record in self.records if record.status == status]
-            for status in ("diverged", "failed")
-        }
-        return {reason: found for reason, found in (seeds | {"missing": self.missing_seeds}).items() if found}
+    @cached_property
+    def hardware(self) -> Hardware | None:
+        """The one kind of device on which the table is timed: the kind that most runs had to themselves."""
+        kinds = Counter(filter(None, (_alone_on(run) for cell in self.shown_cells.values() for run in cell.done)))
+        return max(sorted(kinds), key=kinds.__getitem__, default=None)
 
-    @property
-    def caveats(self) -> list[Caveat]:
-        troubles = self.troubles()
-        found: dict[Caveat, object] = {
-            "stale": self.staleness,
-            "diverged": "diverged" in troubles,
-            "failed": "failed" in troubles,
-            "other seeds": self.has_other_seeds,
-            "tuned for other code": self.tuned_for_other_code and self.records,
-            "task-aware": any(record.task_aware for record in self.records),
-            "other compute": self.has_other_compute,
-        }
-        return [caveat for caveat, applies in found.items() if applies]
+    def timed(self, records: Iterable[Record]) -> list[Record]:
+        """The records whose time counts: those that ran alone on `hardware`."""
+        return [record for record in records if self.hardware and _alone_on(record) == self.hardware]
 
-    @property
-    def has_lost_seeds(self) -> bool:
-        """Those that survived are then no fair sample. A seed that has yet to run takes no side."""
-        return any(record.status != "done" for record in self.records)
+    def _metric(self, name: str) -> Metric:
+        of = metric(name)
+        return replace(of, of=lambda record: of.of(record) if self.timed([record]) else None) if of.is_timing else of
 
-    @property
-    def is_comparable(self) -> bool:
-        """Whether its mean may be ranked in its column."""
-        return not (self.staleness or self.has_lost_seeds or self.has_other_seeds or "task-aware" in self.caveats)
-
-    def objection_to_pairing(self) -> str:
-        """Why no claim may rest on it. Other seeds are no objection, since only shared ones are paired."""
-        troubles, asked = self.troubles(), len(self.records) + len(self.missing_seeds)
-        lost = [f"{why} on {len(troubles[why])} of {asked} seeds" for why in ("diverged", "failed") if why in troubles]
-        return " and ".join(["is stale"] * bool(self.staleness) + lost)
-
-
-class Cells:
-    """Sets the records of a results folder in the cells of its tables."""
-
-    def __init__(self, records: Collection[Record], results: Path) -> None:
-        ordered = sorted(records, key=lambda record: (record.method, record.setup, record.seed))
-        self.by_setup = grouped(ordered, lambda record: record.setup)
-        self._of_changed_plugins = stale_ids(records, results)
-
-    def unplaced(self, manifests: Iterable[Manifest]) -> list[Record]:
-        """One record of each setup that is in no table. Tuning's trials are not results."""
-        placed = {cell.setup for manifest in manifests for cell in manifest.cells}
-        firsts = (runs[0] for setup, runs in self.by_setup.items() if setup not in placed)
-        return [record for record in firsts if not record.settings.get("validation")]
-
-    def of_table(self, manifest: Manifest) -> dict[CellAddress, CellRuns]:
-        found = dict[CellAddress, CellRuns]()
-        for column in grouped(manifest.cells, lambda cell: cell.place.scenario).values():
-            found |= with_seed_marks(self._column(column, manifest))
-        rows = manifest.table.rows
-        return {cell.place: found[cell.place].of_predictor(rows[cell.row].predictor) for cell in manifest.cells}
-
-    def outside(self, manifests: Collection[Manifest]) -> dict[str, CellRuns]:
-        """By setup, the runs of no table. They are held to the tables with their dataset, or else to each other."""
-        in_tables, loose = defaultdict(set), defaultdict[str, list[CellRuns]](list)
-        for place, cell in (item for manifest in manifests for item in self.of_table(manifest).items()):
-            if cell.basis and cell.staleness in (None, "plug-in"):
-                in_tables[place.scenario.dataset].add(cell.basis)
-        for record in self.unplaced(manifests):
-            loose[record.dataset].append(self._runs(Cell(row=0, dataset="", buffer=0, setup=record.setup)))
-        return {
-            cell.setup: _held_to(cell, current)
-            for dataset, cells in loose.items()
-            for current in [in_tables[dataset] or _newest_basis(cells)]
-            for cell in cells
-        }
-
-    def _runs(self, cell: Cell) -> CellRuns:
-        records = self.by_setup.get(cell.setup, [])
-        missing = sorted(cell.runs.keys() - {record.seed for record in records})
-        runs = CellRuns(cell.setup, records, missing, cell.tuned_for_other_code)
-        has_changed = any(record.id in self._of_changed_plugins for record in records)
-        return replace(runs, staleness="plug-in") if has_changed else runs
-
-    def _column(self, column: list[Cell], manifest: Manifest) -> dict[CellAddress, CellRuns]:
-        """Every command plans the table's own rows afresh. A row that an earlier one added may be left behind."""
-        own = {cell.setup for cell in column if not manifest.kind_of(cell.row)}
-        behind = [cell for cell in column if own and cell.planned_beside and own.isdisjoint(cell.planned_beside)]
-        cells = {cell.place: self._runs(cell) for cell in column}
-        current = _newest_basis(cells[cell.place] for cell in column if cell not in behind)
-        cells = {place: _held_to(runs, current) for place, runs in cells.items()}
-        for cell in behind:
-            runs = cells[cell.place]
-            if runs.basis and not runs.staleness and not self._differ_in_code_alone(cell.planned_beside, own):
-                cells[cell.place] = replace(runs, staleness="protocol")
-        tuned = {cell.row: cell.setup for cell in column if manifest.kind_of(cell.row) == "tuned"}
-        for cell in (cell for cell in column if cell.tuned_host and cells[cell.place].basis):
-            hosts = [tuned[row] for row in manifest.baseline_rows(cell.row) if row in tuned]
-            if hosts and cell.tuned_host not in hosts:
-                cells[cell.place] = replace(cells[cell.place], staleness=cells[cell.place].staleness or "host")
-        return cells
-
-    def _differ_in_code_alone(self, before: Iterable[str], after: Iterable[str]) -> bool:
-        """Whether a row's new setup comes from a change to its method, which leaves the other rows as good as ever."""
-        old, new = ([self.by_setup[key][0] for key in keys if key in self.by_setup] for keys in (before, after))
-        return any(
-            one.method == other.method and all(other.settings.get(key) == value for key, value in one.settings.items())
-            for one in old
-            for other in new
+    def _value(self, place: CellAddress, name: str) -> Value:
+        cell, of = self.cell(place), self._metric(name)
+        numbers = cell.by_seed(of)
+        summary = summarise(list(numbers.values()), self.table.spread) if numbers else None
+        value = Value(
+            self.name,
+            place,
+            name,
+            seeds=list(numbers),
+            values=list(numbers.values()),
+            mean=summary.mean if summary else None,
+            spread=summary.spread if summary else None,
+            n=len(numbers),
+            is_run=bool((self.timed(cell.done) if of.is_timing else cell.done) or cell.absence),
+            hardware=self.hardware if of.is_timing else None,
+            left_out=cell.troubles(),
+            caveats=cell.caveats,
+            is_comparable=cell.is_comparable,
+            compute_ratio=cell.compute_ratio,
+        )
+        if place not in self.baselines:
+            return value
+        other = self.baselines[place]
+        pairing = Pairing(cell, self.cell(other) if other else CellRuns())
+        gain, either = pairing.gain(of), {*cell.caveats, *pairing.baseline.caveats}
+        return value._replace(
+            baseline=self.row_name(other.row) if other else self.table.rows[place.row].baseline,
+            gain=gain,
+            gain_caveats=tuple(caveat for caveat in _CAVEATS_OF_GAINS if gain and caveat in either),
+            objection=pairing.objection,
+            cost=pairing.cost,
         )
 
+    @cached_property
+    def manifest(self) -> Manifest:
+        """With a mark in the label of each added row. Keys and claims go by these labels, which no result changes."""
+        rows = [_marked(self.unmarked, number, row) for number, row in enumerate(self.unmarked.table.rows)]
+        return self.unmarked.model_copy(update={"table": self.unmarked.table.model_copy(update={"rows": rows})})
 
-def _newest_basis(cells: Iterable[CellRuns]) -> set[Basis]:
-    """As a set, which is empty if no cell has one."""
-    dated = [(cell.basis, record.created or 0) for cell in cells if cell.basis for record in cell.records]
-    counts = Counter(basis for basis, _ in dated)
-    ranked = [(basis.core_revision, created, counts[basis], basis) for basis, created in dated]
-    return {max(ranked)[-1]} if ranked else set()
+    def shown_row(self, number: int) -> Row:
+        """With its mark, and for a control with the label that its records bear out."""
+        return _marked(self.unmarked, number, as_measured(self.unmarked, self.cells, number))
+
+    @cached_property
+    def asked(self) -> set[int]:
+        """The rows that any command has asked for."""
+        return {place.row for place, cell in self.cells.items() if cell.is_asked}
+
+    @cached_property
+    def replaced(self) -> dict[int, int]:
+        """Each row that was asked for only as tuned, with its tuned twin."""
+        rows = self.unmarked.table.rows
+        twins = (number for number in self.asked if self.unmarked.kind_of(number) == "tuned")
+        return {plain: twin for twin in twins if (plain := rows.index(rows[twin])) not in self.asked}
+
+    @property
+    def table(self) -> Table:
+        return self.manifest.table
+
+    @cached_property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def table_id(self) -> str:
+        return self.manifest.table_id
+
+    @property
+    def changes(self) -> str:
+        """What sets it apart from the plain table, such as `width 8`; nothing for that one."""
+        overrides = [f"{key} {cut_value(as_typed(value))}" for key, value in self.manifest.overrides.items()]
+        return ", ".join(["smoke run"] * self.manifest.smoke + overrides)
+
+    @property
+    def display_name(self) -> str:
+        """For people, as in `1 (width 8)`. Files and macros go by `name`."""
+        return f"{self.table_id} ({self.changes})" if self.changes else self.table_id
+
+    @cached_property
+    def planned(self) -> dict[CellAddress, Cell]:
+        """What the manifest says of each cell."""
+        return {cell.place: cell for cell in self.unmarked.cells}
+
+    def cell(self, place: CellAddress) -> CellRuns:
+        return self.cells.get(place) or CellRuns()
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """Those shown, from the top down."""
+        order = self.unmarked.row_order
+        return [row for row in order if not self.table.rows[row].hidden and row not in self.hidden]
+
+    def rows_in(self, scenario: Scenario) -> list[int]:
+        present = set(self.table.rows_in(scenario))
+        return [row for row in self.rows if row in present]
+
+    @cached_property
+    def places(self) -> list[CellAddress]:
+        rank = {row: number for number, row in enumerate(self.rows)}
+        return sorted((place for place in self.table.places if place.row in rank), key=lambda place: rank[place.row])
+
+    @cached_property
+    def shown_cells(self) -> dict[CellAddress, CellRuns]:
+        rows = set(self.rows)
+        return {place: cell for place, cell in self.cells.items() if place.row in rows}
+
+    @cached_property
+    def paired(self) -> dict[CellAddress, Value]:
+        """For each shown cell that has a baseline, a line with what all its metrics share: `objection` and `cost`."""
+        return {place: self.values[place, self.metrics[0]] for place in self.places if place in self.baselines}
+
+    def is_tuned_alone(self, place: CellAddress) -> bool:
+        """Whether it has a result, and either it or its baseline was tuned, but not both."""
+        other, is_tuned = self.baselines.get(place), self.manifest.is_tuned
+        return bool(other and self.cell(place).done and is_tuned(place.row) != is_tuned(other.row))
+
+    @property
+    def shows_cost(self) -> bool:
+        has_control = any(self.table.rows[row].equal_compute for row in self.rows)
+        return bool(self.paired) and (has_control if self.table.show_cost is None else self.table.show_cost)
+
+    @property
+    def absences(self) -> list[str]:
+        """Why each row that has been run has no result."""
+        cells = self.shown_cells.items()
+        return list(dict.fromkeys(f"{self.row_name(at.row)}: {cell.absence}" for at, cell in cells if cell.absence))
+
+    def headings(self, scenario: Scenario) -> list[str]:
+        dataset = self.manifest.dataset_titles.get(scenario.dataset, scenario.dataset)
+        return [dataset, f"M={scenario.buffer}", scenario.label]
+
+    def scenario_name(self, scenario: Scenario) -> str:
+        return ", ".join(filter(None, self.headings(scenario)))
+
+    def row_name(self, row: int) -> str:
+        return self.shortened(self.table.name_of(self.shown_row(row)), row)
+
+    def shortened(self, label: str, row: int) -> str:
+        """A row's label, with each long value of the row's settings as a caption can hold it."""
+        for value in sorted(map(as_typed, self.table.rows[row].set.values()), key=len, reverse=True):
+            label = label.replace(value, short_value(value))
+        return label
+
+    def plain_name(self, row: int) -> str:
+        """Without the mark of an added row."""
+        return self.unmarked.table.row_name(row)
+
+    @property
+    def row_names(self) -> list[str]:
+        return list(map(self.row_name, range(len(self.table.rows))))
+
+    def rows_named(self, name: str) -> list[int]:
+        """By their label, with or without its mark; or else by their method. A replaced row brings its twin."""
+        plain = list(map(self.plain_name, range(len(self.table.rows))))
+        ways = (self.row_names, plain, [row.method for row in self.table.rows])
+        for names in sorted(ways, key=lambda names: name not in names):  # `er+mkd` also spells the label `ER + MKD`
+            if found := spelt(name, names):
+                rows = [row for row, each in enumerate(names) if each == found]
+                return sorted({*rows, *(self.replaced.get(row, row) for row in rows)})
+        return []
+
+    def place_name(self, place: CellAddress) -> str:
+        return f"{self.row_name(place.row)} on {self.scenario_name(place.scenario)}"
+
+    @property
+    def marks(self) -> list[str]:
+        """What sets this apart from the table as published."""
+        manifest = self.manifest
+        marks = ["Smoke run (embedded digits, tiny network): not a result."] if manifest.smoke else []
+        if manifest.overrides:
+            changes = ", ".join(f"{key} = {short_value(as_typed(value))}" for key, value in manifest.overrides.items())
+            marks.append(f"Variation with {changes}.")
+        return marks
 
 
-def _held_to(cell: CellRuns, current: Collection[Basis]) -> CellRuns:
-    if cell.staleness or not current or cell.basis is None or cell.basis in current:
-        return cell
-    is_same_data = any(basis.fingerprint == cell.basis.fingerprint for basis in current)
-    return replace(cell, staleness="core" if is_same_data else "data")
+def _marked(manifest: Manifest, number: int, row: Row) -> Row:
+    kind, label = manifest.kind_of(number), row.label or [row.method]
+    if not kind or (kind == "own" and row.equal_compute):  # a control is not the user's proposal
+        return row
+    return row.model_copy(update={"label": [label[0] + _ROW_MARKS.get(kind, manifest.mark_of(number)), *label[1:]]})
 
 
-def with_seed_marks(column: Mapping[Key, CellRuns]) -> dict[Key, CellRuns]:
-    """Of any two cells left unmarked, one has all the seeds of the other; their counts say the rest.
-
-    The commonest seeds go unmarked, and in a tie the upper row's.
-    """
-    seeds = {key: frozenset(run.seed for run in cell.done) for key, cell in column.items() if cell.basis}
-    counts, usual, marked = Counter(seeds.values()), set[frozenset[int]](), dict(column)
-    for key in sorted(seeds, key=lambda key: (bool(column[key].staleness), -counts[seeds[key]])):
-        if all(seeds[key] <= other or other <= seeds[key] for other in usual):
-            usual.add(seeds[key])
-        else:
-            marked[key] = replace(column[key], has_other_seeds=True)
-    return marked
+def _alone_on(record: Record) -> Hardware | None:
+    """The hardware that a run had to itself, if it did."""
+    execution = record.execution
+    if execution is None or execution.neighbours:
+        return None
+    return execution.device + ("" if execution.graphed_steps is None else " with CUDA graphs"), execution.threads
 
 
 def stale_runs(records: Collection[Record], results: Path) -> set[str]:

@@ -1,4 +1,4 @@
-"""A mean over seeds and its spread, and the test of a paired difference."""
+"""A mean over seeds with its spread, and a paired difference with its test."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 from typing import Literal, NamedTuple
 
 LEVEL = 0.05  # of significance
+SIGNIFICANT = "*"
 
 
 class Interval(NamedTuple):
@@ -54,3 +55,19 @@ def student_quantile(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, 0.975))
+
+
+@dataclass(frozen=True)
+class Gain:
+    mean: float  # the row minus its baseline, whichever way the metric is better
+    seeds: int
+    interval: Interval | None = None  # one seed has none, and no test
+    p: float | None = None
+
+    @property
+    def mark(self) -> str:
+        return SIGNIFICANT if self.p is not None and self.p < LEVEL else ""
+
+    def parts(self, decimals: int = 2) -> tuple[str, str]:
+        bounds = ", ".join(f"{bound:z.{decimals}f}" for bound in self.interval or ())
+        return f"{self.mean:+z.{decimals}f}", bounds and f"[{bounds}]"

@@ -1,14 +1,19 @@
-"""Small helpers for plain values: their stable hash, grouping, and building many at once."""
+"""Small helpers for plain values: their stable hash, grouping, building many at once, and shortening their text."""
 
 import gc
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
+
+_LONGEST_WORD = 40  # fills a line of a two-column paper
+_LONGEST_VALUE = 120
+_KEPT = 24  # characters of a value that is cut
 
 
 def digest(value: Any) -> str:
@@ -33,3 +38,24 @@ def uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def short_value(text: str) -> str:
+    """A setting's value as a caption can hold it: with spaces to break at, or else cut and followed by a hash."""
+    if len(text) <= _LONGEST_WORD:
+        return text
+    spaced = _spaced(text)
+    if len(spaced) <= _LONGEST_VALUE and all(len(word) <= _LONGEST_WORD for word in spaced.split()):
+        return spaced
+    return f"{cut_value(text)} (hash {digest(text)[:6]})"
+
+
+def cut_value(text: str) -> str:
+    """The start of a long value, for use in a name."""
+    if len(text) <= _LONGEST_WORD:
+        return text
+    return f"{_spaced(text)[:_KEPT].rsplit(' ', 1)[0]} …{']' * text.startswith('[')}"
+
+
+def _spaced(text: str) -> str:
+    return re.sub(r",(?=\S)", ", ", text)

@@ -1,5 +1,6 @@
 """Takes added rows out of their tables. Their records stay. No torch."""
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import save_manifests
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.files import require_writable
@@ -7,7 +8,7 @@ from oclbench.support.reporter import Reporter
 from oclbench.support.wording import did_you_mean
 from oclbench.workflows.requests import RemoveRequest
 from oclbench_reports.choice import select
-from oclbench_reports.gather import TableRuns, read_results
+from oclbench_reports.gather import read_results
 
 
 def remove_rows(request: RemoveRequest, reporter: Reporter) -> dict[str, list[str]]:

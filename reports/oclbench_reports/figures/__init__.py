@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oclbench.support.values import grouped
-from oclbench_reports.long_values import some
+from oclbench_reports.captions import some
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,8 @@ from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed
 from oclbench.specs.tables import Row
-from oclbench.support.values import grouped
+from oclbench.support.values import grouped, short_value
 from oclbench_reports.figures.style import COLUMN, Series, new_figure
-from oclbench_reports.long_values import short_value
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def drawing_of(kind: str, subject: Subject) -> Drawing:
         ),
         "cost": lambda: draw(
             f"Accuracy against the cost of training. {_SPREAD}",
-            partial(overlays.cost_figure, hardware=sheet.values.hardware),
+            partial(overlays.cost_figure, table_runs=sheet.table_runs),
             lambda each: not each.records[0].imported,
             "Imported runs have no cost.",
         ),

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import acc, drops, final_less_best
 from oclbench_reports.figures.panels import Floats, mean_rows
 from oclbench_reports.figures.style import COLUMN, MANY_TASKS, Series, new_figure, small_size, task_ticks
-from oclbench_reports.values import Hardware, timed_alone
 
 
 def _deviation(values: Floats) -> Floats | None:
@@ -95,9 +95,9 @@ def radar_figure(series: Sequence[Series]) -> Figure:
     return figure
 
 
-def cost_figure(series: Sequence[Series], hardware: Hardware | None) -> Figure:
+def cost_figure(series: Sequence[Series], table_runs: TableRuns) -> Figure:
     """Accuracy against images processed, which no hardware changes, and against time where it was measured."""
-    timed = [timed_alone(each.records, hardware) for each in series]
+    timed = [table_runs.timed(each.records) for each in series]
     costs: dict[str, list[list[float]]] = {
         "Images forward and backward": [
             [r.cost.images_forward + r.cost.images_backward for r in each.records] for each in series

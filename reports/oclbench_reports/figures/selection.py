@@ -8,12 +8,12 @@ from itertools import cycle
 
 from matplotlib.colors import is_color_like
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import Metric, metric
 from oclbench.specs.tables import CellAddress, FigureStyle, Scenario
 from oclbench.support.errors import InputError
 from oclbench.support.wording import unknown
 from oclbench_reports.figures.style import Series, colour, other_colours
-from oclbench_reports.gather import TableRuns
 
 
 @dataclass(frozen=True)

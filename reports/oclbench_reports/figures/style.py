@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont
 
-from oclbench.records.cells import Caveat
+from oclbench.records.cell_runs import Caveat
 from oclbench.records.record import Record
 from oclbench.specs.tables import FigureStyle
 from oclbench.support.errors import InputError

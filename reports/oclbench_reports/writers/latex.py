@@ -143,9 +143,9 @@ def _gain_macros(sheet: Sheet) -> Iterator[str]:
                 yield _call("benchdefine", f"{key}/{part}", text, "", _superscript(marks))
                 if value.warnings:
                     yield _call("benchwarn", f"{key}/{part}", _superscript(value.warnings))
-    for place, pairing in sheet.table_runs.pairings.items():
-        if pairing.cost is not None:
-            yield _call("benchdefine", f"{sheet.keys[place]}/cost", f"{pairing.cost:.2f}", "", "")
+    for place, line in sheet.table_runs.paired.items():
+        if line.cost is not None:
+            yield _call("benchdefine", f"{sheet.keys[place]}/cost", f"{line.cost:.2f}", "", "")
 
 
 def _p_value(p: float) -> str:

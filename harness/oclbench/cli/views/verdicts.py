@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
-from statistics import fmean
 
 from oclbench.cli.views.output import (
     WIDE,
@@ -132,7 +131,7 @@ def _cells(cells: Sequence[ComparedCell], most: int, width: int) -> list[str]:
             table_runs.display_name,
             table_runs.place_name(place),
             metric_name(comparison.published.metric),
-            f"{fmean(comparison.values):.2f}",
+            f"{comparison.ours.mean:.2f}",
             f"{comparison.published.mean:.2f}",
             difference_text(comparison.difference, comparison.interval),
         ]

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from oclbench.records.metrics import abbreviations
+from oclbench.records.cells import Value
+from oclbench.records.metrics import abbreviations, metric
+from oclbench.specs.settings import as_assignments
+from oclbench.specs.tables import CellAddress
 from oclbench.support.wording import counted, duration
 from oclbench_reports.claims import power_note
 from oclbench_reports.contents import Contents
@@ -21,11 +25,11 @@ from oclbench_reports.findings import (
     outcome_counts,
     p_text,
 )
+from oclbench_reports.keys import macro_key
 from oclbench_reports.listings import difference_text
 from oclbench_reports.outline import Family, runs_in
 from oclbench_reports.sheet import Sheet
 from oclbench_reports.trimming import trimmed
-from oclbench_reports.writers.page.cells import details
 from oclbench_reports.writers.page.chart import make_chart
 
 
@@ -65,7 +69,10 @@ def _template() -> Template:
         MOST_TESTS_SHOWN=MOST_TESTS_SHOWN,
         abbreviations=_abbreviations,
         counted=counted,
-        details=details,
+        cell_details=_details,
+        macro_key=macro_key,
+        metric=metric,
+        of_seed=_of_seed,
         difference_text=difference_text,
         gain_range=gain_range,
         make_chart=make_chart,
@@ -85,3 +92,20 @@ def _abbreviations(families: Sequence[Family]) -> dict[str, str]:
 def _why_undrawn(sheet: Sheet, undrawn: Sequence[Undrawn]) -> list[str]:
     name = sheet.table_runs.display_name
     return explanations(replace(each, table=name) for each in undrawn if each.table == sheet.name)
+
+
+def _details(sheet: Sheet, place: CellAddress) -> dict[str, Any]:
+    """What a cell opens to: the runs behind it, its gains and verdicts, its settings and its command."""
+    table_runs, cell = sheet.table_runs, sheet.table_runs.cell(place)
+    lines = [table_runs.values[place, name] for name in table_runs.table.metrics]
+    seeds = sorted([*(record.seed for record in cell.records), *cell.missing_seeds]) or range(table_runs.table.seeds)
+    return {
+        "runs": cell,
+        "lines": lines,
+        "settings": sorted(as_assignments(cell.records[0].options | cell.records[0].settings)) if cell.records else [],
+        "command": table_runs.planned[place].command(seeds) if place in table_runs.planned else "",
+    }
+
+
+def _of_seed(line: Value, seed: int) -> str:
+    return f"{line.by_seed[seed]:z.{metric(line.metric).decimals}f}" if seed in line.seeds else ""

@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from statistics import fmean
 
+from oclbench.records.cells import TableRuns
 from oclbench.specs.tables import CellAddress, Scenario
 from oclbench.support.values import grouped
 from oclbench_reports.comparison import ComparedCell, Comparison
-from oclbench_reports.gather import TableRuns
 
 _MOST_PANELS = 3  # what a phone can hold
 _MOST_LINES_UNFOLDED = 30
@@ -22,10 +21,6 @@ class Mark:
     table: str
     place: CellAddress
     comparison: Comparison
-
-    @property
-    def ours(self) -> float:
-        return fmean(self.comparison.values)
 
 
 @dataclass(frozen=True)
