@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from pylatexenc.latexencode import get_builtin_uni2latex_dict
 
-from oclbench_reports.writers.latex_signs import code_for
-from oclbench_reports.writers.latex_text import PREAMBLE, escape
+from oclbench_reports.writers.document import PREAMBLE
+from oclbench_reports.writers.latex_text import escape
 from support import program
 
 PAPER = r"\documentclass{article}\usepackage{amssymb,booktabs,graphicx}\pagestyle{empty}"
 BLOCKS = [(0, 0x530), (0x1E00, 0x2800), (0xFB00, 0xFB07), (0xFF00, 0xFF60), (0x1D400, 0x1D800)]
 TRIED = sorted({*get_builtin_uni2latex_dict(), *(at for block in BLOCKS for at in range(*block))})
-CHARACTERS = [chr(at) for at in TRIED if at < 0xA0 or at % 40 == 0 or code_for(chr(at))]  # the rest are all alike
+CHARACTERS = [chr(at) for at in TRIED if at < 0xA0 or at % 40 == 0 or "U+" not in escape(chr(at))]
 NAMES = ["Wałęsa", "Метод", "«ER»", "Μέθοδος", "日本語", "طريقة جديدة", "👩‍🔬 #️⃣", "e\u0301\u0323", "z" + "\u0301" * 400]
 NAMES += ["a\x00\x07\x1b\x7f\x85b", "\ud800\ufffd\uffff", "\u0301x \u200b \u202e%\u0489"]
 

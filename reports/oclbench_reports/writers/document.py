@@ -18,8 +18,21 @@ from oclbench_reports.listings import Listing, difference_text
 from oclbench_reports.outline import Family
 from oclbench_reports.trimming import trimmed
 from oclbench_reports.writers.latex import table_line, to_latex
-from oclbench_reports.writers.latex_text import PREAMBLE, escape
+from oclbench_reports.writers.latex_text import escape
 
+PREAMBLE = r"""% Written by `bench report`. Compile it in this folder: pdflatex report
+\documentclass{article}
+\usepackage[a4paper,margin=1.8cm]{geometry}
+\usepackage{amssymb,array,booktabs,graphicx,longtable}
+\input{macros}
+\InputIfFileExists{fonts.tex}{}{} % your own file, which may define \benchtext for other scripts
+\emergencystretch=3em
+\makeatletter % floats stay in order, and do not pile up
+\setlength{\@fptop}{0pt}\setlength{\@fpsep}{16pt}
+\makeatother
+\setcounter{topnumber}{9}\setcounter{totalnumber}{9}
+\renewcommand{\topfraction}{1}\renewcommand{\textfraction}{0}
+\begin{document}"""
 _CHARACTERS_IN_A_LINE = 130
 _FLOATS_BETWEEN_FLUSHES = 24  # LaTeX can hold only so many
 
