@@ -26,7 +26,7 @@ from oclbench.workflows.listing import describe_options
 from oclbench_reports.findings import findings_of
 from oclbench_reports.gather import Results, read_results
 from oclbench_reports.verification import Verification, verify
-from oclbench_reports.writers.markdown import escape
+from oclbench_reports.writers.plain import escape
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,8 +1,9 @@
-"""Tests what the papers claim, by paired seeds."""
+"""Tests what the papers claim, by paired seeds, and estimates the seeds that would decide an open claim."""
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -14,12 +15,13 @@ from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
 from oclbench.support.values import grouped
-from oclbench_reports.inference import FEWEST_SEEDS, holm, welch_interval
-from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect
+from oclbench_reports.comparison import FEWEST_SEEDS, welch_interval
 from oclbench_reports.published import Literature, Paper, PaperClaim, PublishedNumber
 
 # No number of seeds finds a gain of zero, so more seeds are planned for a gain of at least this many points.
 SMALLEST_GAIN = 1.0
+POWER = 0.8  # the chance of finding a gain that is really there
+MOST_SEEDS = 1000  # nobody runs more, so the search ends here
 
 
 @dataclass(frozen=True)
@@ -193,3 +195,40 @@ def _test(
         shortfall = welch_interval(gains, test.published_gain, deviation, paper.runs)
         test = dataclasses.replace(test, rules_out_published=shortfall.high < 0)
     return dataclasses.replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjustment, in the order given."""
+    adjusted, floor = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def power(gain: float, deviation: float, seeds: int, level: float) -> float:
+    """The chance that the test finds a true `gain`, with the right sign. `deviation` is that of one seed's gain."""
+    from scipy.stats import nct, t
+
+    standard_errors = min(gain / deviation * math.sqrt(seeds), 1000)  # far beyond this, SciPy gives NaN in place of 1
+    return float(nct.sf(t.isf(level / 2, seeds - 1), seeds - 1, standard_errors))
+
+
+def detectable_gain(deviation: float, seeds: int, level: float) -> float:
+    """The smallest true gain that is found with `POWER`."""
+    from scipy.optimize import brentq
+
+    def shortfall(deviations: float) -> float:
+        return POWER - power(deviations, 1, seeds, level)
+
+    enough = 1.0
+    while shortfall(enough) > 0:
+        enough *= 2
+    return deviation * float(brentq(shortfall, 0, enough))
+
+
+def seeds_to_detect(gain: float, deviation: float, level: float, *, fewest: int) -> int:
+    """The fewest seeds that find a true `gain` with `POWER`, up to `MOST_SEEDS`."""
+    if not deviation:
+        return fewest
+    counts = range(fewest, MOST_SEEDS)
+    return fewest + bisect_left(counts, True, key=lambda seeds: power(gain, deviation, seeds, level) >= POWER)

@@ -1,20 +1,25 @@
-"""Sets our cells beside the published ones."""
+"""Sets our cells beside the published ones, and gives each a verdict."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean, variance
+from typing import Literal
 
 from oclbench.records.cell_runs import CellRuns
 from oclbench.records.cells import TableRuns, Value
 from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
-from oclbench.records.statistics import Interval
+from oclbench.records.statistics import Interval, student_quantile
 from oclbench.specs.tables import CellAddress
 from oclbench_reports.gather import Results
-from oclbench_reports.inference import FEWEST_SEEDS, ComparisonVerdict, verdict_of, welch_interval
 from oclbench_reports.published import PublishedNumber
 
 Comparisons = dict[tuple[CellAddress, str], "Comparison"]
+ComparisonVerdict = Literal["reproduced", "higher", "lower", "consistent", "inconclusive", "not comparable", "not run"]
+FEWEST_SEEDS = 3
 
 
 @dataclass(frozen=True)
@@ -90,3 +95,23 @@ def _is_other_data(record: Record, published: PublishedNumber) -> bool:
     return standard is not None and (
         data.has_own_classes or data.is_enlarged or data.train_images < standard.fewest_train_images
     )
+
+
+def welch_interval(ours: Sequence[float], mean: float, deviation: float | None, count: int) -> Interval:
+    """95% for our mean less theirs. With no deviation, theirs counts as exact, which makes it too narrow."""
+    own, theirs = variance(ours) / len(ours), (deviation or 0) ** 2 / count
+    difference, half = fmean(ours) - mean, 0.0
+    if own + theirs:
+        degrees = (own + theirs) ** 2 / (own**2 / (len(ours) - 1) + (theirs and theirs**2 / (count - 1)))
+        half = student_quantile(degrees) * math.sqrt(own + theirs)
+    return Interval(difference - half, difference + half)
+
+
+def verdict_of(interval: Interval, margin: float) -> ComparisonVerdict:
+    if -margin <= interval.low and interval.high <= margin:
+        return "reproduced"
+    if interval.low > margin:
+        return "higher"
+    if interval.high < -margin:
+        return "lower"
+    return "consistent" if interval.low <= 0 <= interval.high else "inconclusive"

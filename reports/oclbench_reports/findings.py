@@ -11,9 +11,8 @@ from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest
-from oclbench_reports.comparison import ComparedCell
+from oclbench_reports.comparison import ComparedCell, ComparisonVerdict
 from oclbench_reports.gather import Results
-from oclbench_reports.inference import ComparisonVerdict
 from oclbench_reports.listings import metric_name
 from oclbench_reports.published import Paper
 from oclbench_reports.verification import Verification

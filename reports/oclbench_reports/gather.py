@@ -1,16 +1,25 @@
-"""Reads a results folder, and sets each cell of each table beside its records."""
+"""Reads a results folder into tables, gives loose records tables of their own, and selects those asked for."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from oclbench.records.cell_runs import Cells, with_seed_marks
 from oclbench.records.cells import TableRuns
 from oclbench.records.illustrations import Illustration, load_illustrations
-from oclbench.records.manifests import load_manifests, with_imported
-from oclbench.records.plugin_archive import archive_problems
-from oclbench.records.record import load_records
+from oclbench.records.kept import archive_problems
+from oclbench.records.manifests import Cell, Manifest, load_manifests, with_imported
+from oclbench.records.record import Record, load_records
+from oclbench.specs.settings import Settings, as_typed, declared
+from oclbench.specs.tables import Columns, Row, Table, table_id
+from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.values import grouped
+from oclbench.support.wording import unknown
 from oclbench_reports.published import Literature, load_literature
-from oclbench_reports.unlisted import manifests_for
+
+_SPELT_OUT = {"✓": "yes", "✗": "no", "α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau", "λ": "lambda"}
 
 
 @dataclass(frozen=True)
@@ -48,3 +57,103 @@ def _without_empty_rows(runs: TableRuns, literature: Literature) -> TableRuns:
     }
     unasked = set(range(len(table.rows), len(runs.table.rows))) - runs.asked
     return replace(runs, hidden=frozenset(unasked | (runs.replaced.keys() - quoted)))
+
+
+def slug(text: str, keep: str = "+.") -> str:
+    """Text that is safe in a file name, a macro's key or an id."""
+    return re.sub(f"[^a-z0-9{re.escape(keep)}]+", "-", text.translate(str.maketrans(_SPELT_OUT)).lower()).strip("-.")
+
+
+def manifests_for(examples: Iterable[Record]) -> list[Manifest]:
+    """One table for each dataset and buffer size, given one record of each setup."""
+    scenarios = grouped(examples, lambda record: (record.dataset, record.buffer))
+    return [_manifest(*scenario, scenarios[scenario]) for scenario in sorted(scenarios)]
+
+
+def _manifest(dataset: str, buffer: int, records: list[Record]) -> Manifest:
+    table = Table(
+        title="Runs outside any table",
+        caption="Each row names its network, and what sets it apart from other rows of its method.",
+        protocol="",
+        seeds=1,
+        metrics=["acc", "forgetting", "aaa", "fm"],
+        figures=["task-confusion"],
+        rows=[_row(record, records) for record in records],
+        columns=[Columns(dataset=dataset, buffers=[buffer])],
+    )
+    cells = [_cell(row, record) for row, record in enumerate(records)]
+    return Manifest(table_id=slug(f"other-{dataset}-m{buffer}", keep="_-"), table=table, cells=cells)
+
+
+def _cell(row: int, record: Record) -> Cell:
+    cell = Cell(row=row, dataset=record.dataset, buffer=record.buffer, setup=record.setup)
+    if not record.imported:  # with every setting given, the protocol does not matter
+        cell.protocol, cell.method, cell.plugins = "demo", record.method, list(record.plugins)
+        cell.settings = {key: as_typed(value) for key, value in (record.settings | record.options).items()}
+    return cell
+
+
+def _row(record: Record, records: list[Record]) -> Row:
+    """A row that is labelled by its network, and by what sets it apart from the other `records` of its method."""
+    if record.imported:
+        return Row(method=record.method, label=[f"{record.label} (imported, {record.tasks} tasks)"])
+    rivals = [_facts(other) for other in records if other.method == record.method and not other.imported]
+    distinct = {
+        key: as_typed(value)
+        for key, value in _facts(record).items()
+        if key == "network" or any(rival.get(key) != value for rival in rivals)
+    }
+    label = f"{record.method} ({', '.join(f'{key} = {value}' for key, value in distinct.items())})"
+    return Row(method=record.method, label=[label], set=distinct)
+
+
+def _facts(record: Record) -> dict[str, Any]:
+    revisions = {f"{part} revision": number for part, number in record.revisions.items()}
+    # A record that is older than a neutral setting ran at its default.
+    neutral = {name: field.default for name, field in Settings.model_fields.items() if declared(field, "neutral")}
+    settings = record.settings | {name: value for name, value in neutral.items() if name not in record.settings}
+    return settings | record.options | revisions | record.plugins | {"data": record.data.fingerprint}
+
+
+def is_everything(asked: Sequence[str]) -> bool:
+    return not asked or "all" in map(str.lower, asked)
+
+
+def with_hidden(tables: Sequence[TableRuns], names: Sequence[str]) -> list[TableRuns]:
+    for name in names:
+        if not any(each.rows_named(name) for each in tables):
+            raise ArgumentError("hide", str(unknown("row", name, (row for each in tables for row in each.row_names))))
+    found = [
+        replace(each, hidden=each.hidden.union(*map(each.rows_named, names))) if names else each for each in tables
+    ]
+    shown = [each for each in found if each.places]
+    if tables and not shown:
+        raise ArgumentError("hide", "that leaves no row to show.")
+    return shown
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def table_id(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def select(available: Sequence[Named], asked: Sequence[str]) -> list[Named]:
+    """All, or those asked for. A table's id selects its smoke runs and variations too."""
+    if is_everything(asked):
+        return list(available)
+    selected: dict[str, Named] = {}
+    for name in asked:
+        matches = [each for each in available if name in (each.table_id, each.name)]
+        matches = matches or [each for each in available if each.table_id == table_id(name)]
+        if not matches:
+            raise InputError(
+                f"Table {name} has not been run here (bench run --table {name}). "
+                f"These have: {', '.join(each.name for each in available)}."
+            )
+        selected |= {each.name: each for each in matches}
+    return list(selected.values())

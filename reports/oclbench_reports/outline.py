@@ -1,8 +1,8 @@
-"""The order in which a report shows its tables, and those that it only lists because nothing has been run."""
+"""What the page and the document both hold, in their order."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oclbench.records.cells import TableRuns
@@ -11,8 +11,13 @@ from oclbench.records.record import Record
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, Table, table_id, table_ids
 from oclbench.support.values import grouped
+from oclbench_reports.claims import ClaimTest
+from oclbench_reports.findings import PaperFindings, findings_of
+from oclbench_reports.gather import Results
+from oclbench_reports.listings import Listing
 from oclbench_reports.published import Literature
 from oclbench_reports.sheet import Sheet
+from oclbench_reports.verification import verify
 
 
 @dataclass(frozen=True)
@@ -141,3 +146,35 @@ def count_runs(table: Table) -> int:
             settings = frozenset(as_assignments(table.set | columns.set | row.set))
             setups.add((row.method, row.equal_compute, dataset, buffer, columns.protocol or table.protocol, settings))
     return len(setups) * table.seeds
+
+
+@dataclass(frozen=True)
+class Contents:
+    outline: Outline
+    papers: list[PaperFindings]  # none unless the results say something about one
+    listings: list[Listing]
+    margin: float
+    tables: Mapping[str, TableRuns]  # by name, all that a claim may have been tested on
+
+    @property
+    def tests(self) -> list[ClaimTest]:
+        return [test for paper in self.papers for tests in paper.tested.values() for test in tests]
+
+
+def make_contents(
+    sheets: Sequence[Sheet], results: Results, folder: Path, margin: float, *, is_whole: bool
+) -> Contents:
+    outline = make_outline(sheets, results.literature, folder, is_whole=is_whole)
+    claimed = {claim.table for paper in results.literature.papers for claim in paper.claims}
+    real = [sheet for sheet in sheets if not sheet.table_runs.manifest.smoke]
+    verifiable = [sheet.name for sheet in real if sheet.comparisons or sheet.table_runs.table_id in claimed]
+    if not verifiable:
+        return Contents(outline, [], [], margin, results.tables)
+    verification = verify(results, [] if is_whole else verifiable, margin)
+    hidden = {(sheet.name, row) for sheet in sheets for row in sheet.table_runs.hidden}
+    cells = [cell for cell in verification.cells if (cell[0].name, cell[1].row) not in hidden]
+    verification = replace(verification, cells=cells)
+    papers = findings_of(verification, results)
+    if not any(paper.has_results for paper in papers):
+        return Contents(outline, [], [], margin, results.tables)
+    return Contents(outline, papers, verification.listings(), margin, results.tables)

@@ -1,16 +1,16 @@
-"""A table laid out, in no particular markup."""
+"""A table laid out in no particular markup, and the keys that name its cells."""
 
 from collections import Counter
-from dataclasses import dataclass
-from itertools import cycle, groupby
+from dataclasses import dataclass, replace
+from itertools import compress, cycle, groupby
 
 from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import Summary
-from oclbench.specs.tables import CellAddress, Scenario
-from oclbench_reports.captions import notes, published_note
+from oclbench.specs.tables import CellAddress, Scenario, Table
+from oclbench_reports.captions import gap_notes, notes, published_note
 from oclbench_reports.comparison import Comparisons
-from oclbench_reports.keys import cell_keys
+from oclbench_reports.gather import slug
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, CellValue, CellValues, make_values
 
 _MOST_COLUMNS = 12  # with more, a page cannot show them at a readable size
@@ -170,3 +170,53 @@ def _value(values: CellValues, comparisons: Comparisons, place: CellAddress, nam
     return (
         CellValue(text=comparison.verdict) if part == _VERDICT else CellValue(Summary(published.mean, published.spread))
     )
+
+
+def trimmed(sheet: Sheet) -> Sheet:
+    """The same object if nothing is left out."""
+    cells = sheet.table_runs.shown_cells.items()
+    begun = {place for place, cell in cells if cell.is_asked}
+    quoted = {place for (place, _), value in sheet.values.by_cell.items() if value.quoted}
+    # A published number that stands in for a baseline is of use only beside one of ours.
+    scenarios = {place.scenario for place in begun}
+    wanted = begun | {place for place in quoted if place.scenario in scenarios}
+
+    lines = [line for line in sheet.lines if any(place in wanted for place, _ in line.cells)]
+    kept = [any(line.cells[at][0] in wanted for line in lines) for at in range(len(sheet.columns))]
+    lines = [replace(line, cells=list(compress(line.cells, kept))) for line in lines]
+    shown = {place for line in lines for place, _ in line.cells}
+    keys = {place: key for place, key in sheet.keys.items() if place in shown}
+    if all(kept) and len(lines) == len(sheet.lines):
+        return sheet
+
+    needless = _gap_notes(sheet.lines) - _gap_notes(lines)
+    remarks = [note for note in sheet.remarks if note not in needless]
+    remarks.append("Rows and columns with nothing run are left out.")
+    columns = list(compress(sheet.columns, kept))
+    return replace(sheet, columns=columns, lines=lines, keys=keys, remarks=remarks)
+
+
+def _gap_notes(lines: list[SheetLine]) -> set[str]:
+    return set(gap_notes([value for line in lines for _, value in line.cells]))
+
+
+def cell_keys(name: str, table: Table) -> dict[CellAddress, str]:
+    """A name for each cell, such as `1/cifar10/200/er-mkd`. Macros add the metric."""
+    keys, used = {}, Counter[str]()
+    for place in table.places:
+        (dataset, buffer, label), row = place.scenario, table.rows[place.row]
+        parts = [
+            slug(name),
+            slug(dataset),
+            str(buffer),
+            slug(label),
+            slug(" ".join(row.label)) or slug(row.method),
+        ]
+        key = "/".join(filter(None, parts))
+        used[key] += 1
+        keys[place] = key if used[key] == 1 else f"{key}-{used[key]}"
+    return keys
+
+
+def macro_key(cell_key: str, metric: str) -> str:
+    return f"{cell_key}/{slug(metric)}"

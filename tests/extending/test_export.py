@@ -9,7 +9,7 @@ import pytest
 
 from oclbench.exchange import bundle
 from oclbench.exchange.matrix import imported_record
-from oclbench.records.plugin_archive import ArchivedPlugin
+from oclbench.records.kept import ArchivedPlugin
 from oclbench.records.record import Record
 
 RESULTS = Path("results")

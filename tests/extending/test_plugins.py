@@ -11,7 +11,7 @@ import pytest
 
 import oclbench
 from fakes import finish, planned
-from oclbench.records.plugin_archive import archive_plugins
+from oclbench.records.kept import archive_plugins
 from oclbench.specs.plugins import read_plugin
 from oclbench.training.registry import BUILT_IN
 from support import learner_of, program, saved_records, spec_of

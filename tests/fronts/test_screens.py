@@ -17,8 +17,7 @@ from oclbench.planning.request import Request
 from oclbench.records.record import PREDICTOR_ADVICE, Record
 from oclbench.specs.settings import as_typed
 from oclbench_reports.gather import read_results
-from oclbench_reports.next_runs import next_runs
-from oclbench_reports.verification import verify
+from oclbench_reports.verification import next_runs, verify
 from released.parsed import request_in
 from support import STORE
 

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 from fakes import RESULTS, finish, planned
-from oclbench_reports.claims import ClaimTest, power_note
-from oclbench_reports.power import MOST_SEEDS, detectable_gain, seeds_to_detect
+from oclbench_reports.claims import MOST_SEEDS, ClaimTest, detectable_gain, power_note, seeds_to_detect
 from oclbench_reports.published import load_literature
 
 

@@ -10,7 +10,7 @@ import oclbench
 from fakes import RESULTS, finish, table_file
 from oclbench.records.kept import Features, save_features
 from oclbench.records.record import load_records
-from oclbench_reports.figures.classes import class_confusion
+from oclbench_reports.figures.panels import class_confusion
 
 ER, SWEPT = '{ method = "er" }', '{ method = "er", with = "ema", sweep = { lr = [0.3, 0.01] }, baseline = "ER" }'
 

@@ -13,7 +13,8 @@ from oclbench.planning.table_names import with_exact_names
 from oclbench.records.record import Record
 from oclbench.records.statistics import Interval, paired_test
 from oclbench.training.registry import BUILT_IN
-from oclbench_reports.inference import holm, verdict_of, welch_interval
+from oclbench_reports.claims import holm
+from oclbench_reports.comparison import verdict_of, welch_interval
 from oclbench_reports.published import load_literature, row_of
 from support import STORE
 

@@ -17,10 +17,9 @@ import tomli_w
 from pydantic import BaseModel
 
 from oclbench.records.illustrations import load_illustrations
-from oclbench.records.inputs import InputPlaces, input_states
+from oclbench.records.kept import ArchivedPlugin, load_archive, stale_ids
 from oclbench.records.manifests import Cell, Manifest, load_manifests, save_manifests
-from oclbench.records.plugin_archive import ArchivedPlugin, load_archive, stale_ids
-from oclbench.records.record import Record, load_records
+from oclbench.records.record import InputPlaces, Record, input_states, load_records
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
 from oclbench.support.formats import read_bounded

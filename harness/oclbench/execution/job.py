@@ -15,9 +15,8 @@ from oclbench.data.store import Dataset, Store
 from oclbench.execution.estimate import life_size_key
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
-from oclbench.records.inputs import InputPlaces
 from oclbench.records.kept import features_path, model_path
-from oclbench.records.record import Execution, Record
+from oclbench.records.record import Execution, InputPlaces, Record
 from oclbench.specs.input_files import is_unchanged
 from oclbench.specs.plugins import describe_error, installed_plugin
 from oclbench.specs.runs import RunSpec

@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeVar
 
+from oclbench.records.kept import stale_ids
 from oclbench.records.manifests import Cell, Link, Manifest
 from oclbench.records.metrics import Metric
-from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record
 from oclbench.records.statistics import Gain, paired_test
 from oclbench.specs.tables import CellAddress, Row

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from oclbench.records.cell_runs import Caveat, CellRuns, Cells, Pairing, as_measured, counterparts, with_compute
+from oclbench.records.kept import stale_ids
 from oclbench.records.manifests import Cell, Manifest, load_manifests
 from oclbench.records.metrics import Metric, metric
-from oclbench.records.plugin_archive import stale_ids
 from oclbench.records.record import Record
 from oclbench.records.statistics import Gain, Summary, summarise
 from oclbench.specs.settings import as_typed

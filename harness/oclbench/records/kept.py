@@ -1,6 +1,8 @@
-"""What a run keeps beside its record when asked: its final model, and the features of some test images."""
+"""What runs keep beside their records: final models, test features, and each version of a plug-in."""
 
-from collections.abc import Iterable
+import os
+import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +10,16 @@ from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, Field
 
-from oclbench.records.record import Record
-from oclbench.support.files import replacing
+from oclbench.records.record import Record, input_states
+from oclbench.specs.plugins import Plugin, read_plugin
+from oclbench.support.errors import InputError
+from oclbench.support.files import replacing, write_json
+from oclbench.support.formats import read_all
+from oclbench.support.values import digest
+
+PLUGIN_FORMAT = 1
 
 
 class Features(NamedTuple):
@@ -48,3 +57,74 @@ def kept_models(results: Path, records: Iterable[Record]) -> dict[str, Path]:
         if record and (not path.with_suffix(".npz").exists() or load_features(path.parent, record)):
             found[record.id] = path
     return found
+
+
+class ArchivedPlugin(BaseModel):
+    format: int = PLUGIN_FORMAT
+    name: str
+    digest: str = Field(pattern=r"^\w+$")
+    is_installed: bool = False
+    origin: str = ""  # the file, relative to the results folder
+    used: float = Field(default_factory=time.time)
+    is_stale: bool = False
+    is_class: bool = False  # if so, `sources` is only to be read, and what ran is kept with the run's model
+    sources: dict[str, str]
+
+    def save(self, results: Path) -> None:
+        """Under a name that follows its content, so that results folders merge by copying and by git."""
+        values = self.model_dump(mode="json")
+        write_json(results / "plugins" / f"{self.digest}-{digest(values)[:8]}.plugin", values)
+
+
+def archive_plugins(used: Iterable[Plugin], files: Mapping[Plugin, Path], results: Path) -> None:
+    known = load_archive(results)
+    for plugin in dict.fromkeys(used):
+        origin = os.path.relpath(files[plugin].resolve(), results.resolve()) if plugin in files else ""
+        archived = ArchivedPlugin(
+            name=plugin.name,
+            digest=plugin.digest,
+            is_installed=plugin.is_installed,
+            is_class=bool(plugin.pickled),
+            origin=origin,
+            sources=dict(plugin.sources),
+        )
+        before = known.get(plugin.digest)
+        if before is None or before.model_copy(update={"used": archived.used}) != archived:
+            archived.save(results)
+
+
+def load_archive(results: Path) -> dict[str, ArchivedPlugin]:
+    """By digest. A version is stale if its file now differs or, where that is gone, if a later one has run."""
+    found = sorted(read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[0], key=lambda each: each.used)
+    current = {(each.name, each.origin): each.digest for each in found}
+    for name, origin in current:
+        if (results / origin).is_file():
+            current[name, origin] = ""  # if it no longer parses
+            with suppress(InputError, OSError):
+                current[name, origin] = read_plugin(results / origin).digest
+    for each in found:
+        each.is_stale |= current[each.name, each.origin] != each.digest
+    return {each.digest: each for each in found}
+
+
+def archive_problems(results: Path) -> list[str]:
+    """Why some plug-ins cannot be checked for changes: their copy is damaged, or their file is gone."""
+    gone = [each for each in load_archive(results).values() if each.origin and not (results / each.origin).is_file()]
+    return read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[1] + [
+        f"the test of whether {each.name} has changed: it cannot be checked, since there is no file at "
+        f"{os.path.normpath(results / each.origin)}. Repeat `bench run` with its present path."
+        for each in gone
+        if not each.is_stale
+    ]
+
+
+def stale_ids(records: Iterable[Record], results: Path) -> set[str]:
+    """The records whose plug-in has changed since, or a file that it read."""
+    stale = {key for key, archived in load_archive(results).items() if archived.is_stale}
+    changed = {key for key, state in input_states(results).items() if state == "changed"}
+    return {
+        record.id
+        for record in records
+        if stale.intersection(record.plugins.values())
+        or any((record.setup, key) in changed for key in (*record.input_files.values(), *record.other_inputs.values()))
+    }

@@ -1,4 +1,4 @@
-"""The record: one JSON file that says all there is to know about one run."""
+"""The record: one JSON file that says all there is to know about one run; and where its input files were."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_validator
 
-from oclbench.records.inputs import InputStates, input_states
-from oclbench.specs.input_files import InputFiles
+from oclbench.specs.input_files import InputFiles, content_digest
 from oclbench.specs.runs import DatasetInfo, RunSpec
+from oclbench.support.errors import InputError
 from oclbench.support.files import write_json
-from oclbench.support.formats import Id, Many, read_each
+from oclbench.support.formats import Id, Many, read_all, read_each
 from oclbench.support.values import digest, grouped, uncollected
 
+INPUT_FORMAT = 1
+InputStates = Mapping[tuple[str, str], Literal["same", "changed"]]  # by a setup's id and a file's recorded digest
 RECORD_FORMAT = 1
 # A confusion matrix after every task would make a record grow with the cube of the tasks.
 _MOST_TASKS_KEPT_WHOLE, _MATRICES_KEPT = 20, 5
@@ -33,6 +35,29 @@ Status = Literal["done", "failed", "diverged"]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class InputPlaces(BaseModel):
+    format: int = INPUT_FORMAT
+    setup: str
+    files: dict[str, str] = {}  # digests by path, which counts from the working folder
+    changed: list[str] = []  # in an export, which holds no paths: the digests that were out of date
+
+    def save(self, results: Path) -> None:
+        if self.files or self.changed:
+            write_json(results / "plugins" / f"{digest(values := self.model_dump())}.input", values)
+
+
+def input_states(results: Path) -> InputStates:
+    """Whether each file still holds what its runs read. Those that are gone are absent."""
+    states: dict[tuple[str, str], Literal["same", "changed"]] = {}
+    for places in read_all(InputPlaces, results.rglob("*.input"), INPUT_FORMAT)[0]:
+        states |= {(places.setup, content): "changed" for content in places.changed}
+        for path, content in places.files.items():
+            with suppress(InputError):
+                is_same = content_digest(path) == content and states.get((places.setup, content)) != "changed"
+                states[places.setup, content] = "same" if is_same else "changed"
+    return states
 
 
 class Cost(BaseModel):

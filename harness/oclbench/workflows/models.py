@@ -9,10 +9,8 @@ import torch
 
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
-from oclbench.records.inputs import input_states
-from oclbench.records.kept import kept_models
-from oclbench.records.plugin_archive import load_archive
-from oclbench.records.record import Record, load_records
+from oclbench.records.kept import kept_models, load_archive
+from oclbench.records.record import Record, input_states, load_records
 from oclbench.specs.plugins import LOADED, PickledClass, Plugin
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import declared

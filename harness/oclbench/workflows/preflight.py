@@ -12,7 +12,7 @@ from oclbench.execution.estimate import life_size_key
 from oclbench.execution.job import JobConfig
 from oclbench.execution.workspace import Workspace
 from oclbench.planning.request import Request, choose_cells
-from oclbench.records.plugin_archive import archive_plugins
+from oclbench.records.kept import archive_plugins
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
 from oclbench.specs.tables import ILLUSTRATIONS, load_table, table_id, table_ids

@@ -7,8 +7,7 @@ from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import did_you_mean
 from oclbench.workflows.requests import RemoveRequest
-from oclbench_reports.choice import select
-from oclbench_reports.gather import read_results
+from oclbench_reports.gather import read_results, select
 
 
 def remove_rows(request: RemoveRequest, reporter: Reporter) -> dict[str, list[str]]:

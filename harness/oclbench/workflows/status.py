@@ -9,8 +9,8 @@ from oclbench.execution.claims import live_claims
 from oclbench.execution.slurm.queue import QueuedJob, job_states, last_jobs, modified
 from oclbench.execution.workspace import Workspace
 from oclbench.records.cells import stale_runs
+from oclbench.records.kept import archive_problems, stale_ids
 from oclbench.records.manifests import load_manifests
-from oclbench.records.plugin_archive import archive_problems, stale_ids
 from oclbench.records.record import Record, load_records
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter

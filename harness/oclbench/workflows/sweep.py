@@ -10,11 +10,9 @@ from oclbench.execution.local.worker import Worker
 from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.planning.plan import Plan, make_plan, missing_runs
 from oclbench.planning.request import Request
-from oclbench.records.inputs import input_states
-from oclbench.records.kept import kept_models
+from oclbench.records.kept import kept_models, stale_ids
 from oclbench.records.manifests import load_manifests, save_manifests
-from oclbench.records.plugin_archive import stale_ids
-from oclbench.records.record import Record, load_records, saved_record
+from oclbench.records.record import Record, input_states, load_records, saved_record
 from oclbench.specs.tables import ILLUSTRATIONS, table_id
 from oclbench.specs.tuned import load_tuned
 from oclbench.support.errors import InputError

@@ -1,26 +1,87 @@
-"""Each kind of figure: what it shows of a table's column, or why it can show nothing (an `InputError`)."""
+"""Each kind of figure: the rows that it shows of a table's column, or why it can show nothing (an `InputError`)."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import is_color_like
 from matplotlib.figure import Figure
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.kept import Features, load_features
+from oclbench.records.metrics import Metric, metric
 from oclbench.records.record import MOST_CLASSES_CONFUSED
-from oclbench.specs.tables import CellAddress, Scenario
+from oclbench.specs.tables import CellAddress, FigureStyle, Scenario
 from oclbench.support.errors import InputError
-from oclbench_reports.figures import classes, curves, overlays, panels
-from oclbench_reports.figures.selection import Selection
-from oclbench_reports.figures.style import Series
+from oclbench.support.wording import unknown
+from oclbench_reports.figures import curves, overlays, panels
+from oclbench_reports.figures.style import Series, colour, other_colours
 from oclbench_reports.published import ConfusionFigure, Paper
 from oclbench_reports.sheet import Sheet
 
 NO_RESULT = "None of the rows to be drawn has a result."
 _SPREAD = "Bars or bands span one standard deviation over seeds."
+
+
+@dataclass(frozen=True)
+class Selection:
+    table_runs: TableRuns
+    style: FigureStyle
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """The style may name a row that the table hides."""
+        if self.style.rows is None:
+            return self.table_runs.rows
+        named = dict.fromkeys(row for name in self.style.rows for row in self._named(name))
+        return [row for row in named if row not in self.table_runs.hidden]
+
+    @property
+    def metric(self) -> Metric:
+        return metric(self.style.metric or "acc")
+
+    def series(self, scenario: Scenario, rows: Sequence[int] | None = None) -> list[Series]:
+        """Of the rows that have a result there."""
+        chosen = self.rows if rows is None else rows
+        return [
+            Series(row, self.table_runs.row_name(row), cell.done, caveats=tuple(cell.caveats))
+            for row in chosen
+            if (cell := self.table_runs.cell(CellAddress(row, scenario))).done
+        ]
+
+    def dressed(self, series: Sequence[Series]) -> list[Series]:
+        """A pair has its host's colour and another pattern. If all have one host, each gets a colour of its own."""
+        hosts = [self._host(each) for each in series]
+        is_ablation = len(set(hosts)) == 1 and bool(self.table_runs.baselines)
+        spare, seen, found = cycle(other_colours(hosts[0]) if hosts else ()), Counter[str](), []
+        for each, host in zip(series, hosts, strict=True):
+            usual = next(spare) if is_ablation and self.table_runs.table.rows[each.row].baseline else colour(host)
+            found.append(replace(each, repeat=seen[host], own_colour=self._colours.get(each.row, usual)))
+            seen[host] += 1
+        return found
+
+    def _host(self, series: Series) -> str:
+        """The method whose colour it takes: for a row with a baseline, the plainest of its stages in the table."""
+        rows = self.table_runs.table.rows
+        stages = self.table_runs.manifest.stages_of(series.row)[:-1] if rows[series.row].baseline else []
+        return next((stage for stage in stages if any(row.method == stage for row in rows)), series.records[0].method)
+
+    @cached_property
+    def _colours(self) -> dict[int, str]:
+        for value in (given := self.style.colours or {}).values():
+            if not is_color_like(value):
+                raise InputError(f"'{value}' is no colour. Give one as in '#0072B2' or 'navy'.")
+        return {row: value for name, value in given.items() for row in self._named(name)}
+
+    def _named(self, name: str) -> list[int]:
+        if not (rows := self.table_runs.rows_named(name)):
+            raise unknown("row", name, self.table_runs.row_names)
+        return rows
 
 
 class Drawing(NamedTuple):
@@ -192,7 +253,7 @@ def _class_confusion(subject: Subject) -> Drawing:
         "The share of each class's test images that is predicted as each class, after the last task. "
         f"Classes are numbered in their order of arrival.{_left_out(series, shown, 'recorded none')}"
     )
-    return Drawing(caption, partial(classes.class_confusion_figure, shown), shown)
+    return Drawing(caption, partial(panels.class_confusion_figure, shown), shown)
 
 
 def _tsne(subject: Subject) -> Drawing:
@@ -207,12 +268,12 @@ def _tsne(subject: Subject) -> Drawing:
         raise InputError("No run has kept usable features. Run the table again, with `tsne` in its `figures`.")
     seeds = ", ".join(map(str, sorted({each.records[0].seed for each in shown})))
     caption = f"t-SNE of the final features of test images (seed {seeds}).{_left_out(series, shown, 'kept none')}"
-    return Drawing(caption, partial(classes.tsne_figure, shown, features), shown, is_of_means=False)
+    return Drawing(caption, partial(panels.tsne_figure, shown, features), shown, is_of_means=False)
 
 
 def _can_be_embedded(features: Features) -> bool:
     values = features.values
-    if values.ndim != 2 or values.shape[1] < 2 or not len(values) == len(features.labels) >= classes.FEWEST_POINTS:
+    if values.ndim != 2 or values.shape[1] < 2 or not len(values) == len(features.labels) >= panels.FEWEST_POINTS:
         return False
     return bool(np.isfinite(values).all() and (values != values[0]).any())
 

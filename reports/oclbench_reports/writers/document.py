@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from oclbench_reports.claims import ClaimTest, power_note
-from oclbench_reports.contents import Contents
 from oclbench_reports.figures import SavedFigure
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -15,8 +14,8 @@ from oclbench_reports.findings import (
     p_text,
 )
 from oclbench_reports.listings import Listing, difference_text
-from oclbench_reports.outline import Family
-from oclbench_reports.trimming import trimmed
+from oclbench_reports.outline import Contents, Family
+from oclbench_reports.sheet import trimmed
 from oclbench_reports.writers.latex import table_line, to_latex
 from oclbench_reports.writers.latex_text import escape
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from oclbench_reports.keys import macro_key
-from oclbench_reports.sheet import Sheet, SheetLine
+from oclbench_reports.sheet import Sheet, SheetLine, macro_key
 from oclbench_reports.values import TROUBLE, CellValue
 from oclbench_reports.writers.latex_text import escape
 

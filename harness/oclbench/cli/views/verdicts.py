@@ -24,8 +24,7 @@ from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest, power_note
 from oclbench_reports.comparison import ComparedCell
 from oclbench_reports.listings import cell_listing, difference_text, disagreement_listing, metric_name, unrun_listing
-from oclbench_reports.next_runs import next_runs
-from oclbench_reports.verification import Verification
+from oclbench_reports.verification import Verification, next_runs
 
 _SCREEN_LINES = 60
 _MOST_CLAIMS, _MOST_CELLS, _FEWEST_SHOWN = 10, 20, 3

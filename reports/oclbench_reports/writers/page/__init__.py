@@ -15,7 +15,6 @@ from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress
 from oclbench.support.wording import counted, duration
 from oclbench_reports.claims import power_note
-from oclbench_reports.contents import Contents
 from oclbench_reports.figures import SavedFigure, Undrawn, explanations
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -25,11 +24,9 @@ from oclbench_reports.findings import (
     outcome_counts,
     p_text,
 )
-from oclbench_reports.keys import macro_key
 from oclbench_reports.listings import difference_text
-from oclbench_reports.outline import Family, runs_in
-from oclbench_reports.sheet import Sheet
-from oclbench_reports.trimming import trimmed
+from oclbench_reports.outline import Contents, Family, runs_in
+from oclbench_reports.sheet import Sheet, macro_key, trimmed
 from oclbench_reports.writers.page.chart import make_chart
 
 
