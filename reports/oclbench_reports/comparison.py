@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean, variance
 from typing import Literal
 
-from oclbench.records.cell_runs import CellRuns
 from oclbench.records.cells import TableRuns, Value
 from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
@@ -24,9 +23,10 @@ FEWEST_SEEDS = 3
 
 @dataclass(frozen=True)
 class Comparison:
+    table_runs: TableRuns = field(repr=False)
+    ours: Value
     published: PublishedNumber
     verdict: ComparisonVerdict
-    ours: Value
     difference: float | None = None
     interval: Interval | None = None
     note: str = ""
@@ -34,11 +34,17 @@ class Comparison:
     has_other_settings: bool = False  # its runs are a variation's, and not the plain table's
 
     @property
+    def place(self) -> CellAddress:
+        return self.ours.place
+
+    @property
+    def source(self) -> str:
+        """A key that is the same in every table that shows these runs."""
+        return self.table_runs.cell(self.place).source
+
+    @property
     def is_made(self) -> bool:
         return self.verdict not in ("not run", "not comparable")
-
-
-ComparedCell = tuple[TableRuns, CellAddress, Comparison]
 
 
 def compare(table_runs: TableRuns, results: Results, margin: float) -> Comparisons:
@@ -54,7 +60,7 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
                 ours = table_runs.values[place, name]
-                comparisons[place, name] = _compare(cell, ours, published, margin, is_varied=is_varied)
+                comparisons[place, name] = _compare(table_runs, ours, published, margin, is_varied=is_varied)
     return comparisons
 
 
@@ -64,8 +70,11 @@ def _is_overridden(manifest: Manifest, row: int) -> bool:
     return any("." not in key or key.partition(".")[0] in owners for key in manifest.overrides)
 
 
-def _compare(cell: CellRuns, ours: Value, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:
-    of, compared = metric(ours.metric), partial(Comparison, published, ours=ours)
+def _compare(
+    table_runs: TableRuns, ours: Value, published: PublishedNumber, margin: float, *, is_varied: bool
+) -> Comparison:
+    of, cell = metric(ours.metric), table_runs.cell(ours.place)
+    compared = partial(Comparison, table_runs, ours, published)
     notes = [f"{len(seeds)} {reason}" for reason, seeds in ours.left_out.items()]
     if ours.mean is None:
         return compared("not run", note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing)

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import get_args
 
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest
-from oclbench_reports.comparison import ComparedCell, ComparisonVerdict
+from oclbench_reports.comparison import Comparison, ComparisonVerdict
 from oclbench_reports.gather import Results
 from oclbench_reports.listings import metric_name
 from oclbench_reports.published import Paper
@@ -28,7 +27,7 @@ MOST_TESTS_SHOWN = 3  # of one claim; more are summed up
 class PaperFindings:
     paper: Paper
     claims: dict[str, list[ClaimTest]]  # by their plain words; a claim has a test in each column of its tables
-    cells: list[ComparedCell]  # each of its results once
+    cells: list[Comparison]  # each of its results once
     margin: float
     variations: Collection[str]  # the names of the tables that ran with other settings
 
@@ -45,23 +44,23 @@ class PaperFindings:
         return list(dict.fromkeys(each.table for each in self.paper.claims if claim == (each.plain or each.text)))
 
     @property
-    def compared(self) -> list[ComparedCell]:
-        return [cell for cell in self.cells if cell[2].is_made]
+    def compared(self) -> list[Comparison]:
+        return [cell for cell in self.cells if cell.is_made]
 
     @property
     def verdicts(self) -> dict[str, int]:
-        counts = Counter(comparison.verdict for _, _, comparison in self.compared)
+        counts = Counter(comparison.verdict for comparison in self.compared)
         return {verdict: counts[verdict] for verdict in get_args(ComparisonVerdict) if counts[verdict]}
 
     @property
     def incomparable(self) -> dict[str, int]:
         """By reason."""
-        return Counter(each.note for _, _, each in self.cells if each.verdict == "not comparable")
+        return Counter(each.note for each in self.cells if each.verdict == "not comparable")
 
     @property
     def printed(self) -> int:
         """Its published results. One that we run in two ways counts twice, as each has a verdict."""
-        return sum(not comparison.has_other_settings for _, _, comparison in self.cells)
+        return sum(not comparison.has_other_settings for comparison in self.cells)
 
     @property
     def has_results(self) -> bool:
@@ -139,8 +138,7 @@ def findings_of(verification: Verification, results: Results) -> list[PaperFindi
         for test in verification.claims:
             if test.paper == paper.name:
                 claims[test.plain].append(test)
-        counted_cells = compress(verification.cells, verification.counted)
-        cells = [cell for cell in counted_cells if cell[2].published.paper.name == paper.name]
+        cells = [cell for cell in verification.distinct if cell.published.paper.name == paper.name]
         if claims or cells:
             found.append(PaperFindings(paper, dict(claims), cells, verification.margin, variations))
     return sorted(found, key=lambda each: (-len(each.compared) - len(each.tested), not each.has_results))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, summarise
 from oclbench_reports.claims import ClaimTest
-from oclbench_reports.comparison import ComparedCell, Comparison
+from oclbench_reports.comparison import Comparison
 from oclbench_reports.published import PublishedNumber
 
 _SPREADS = {
@@ -25,22 +25,20 @@ class Listing:
 
 
 def cell_listing(
-    cells: Sequence[ComparedCell], counted: Sequence[bool], margin: float, counts: Mapping[str, int]
+    cells: Sequence[Comparison], counted: Sequence[bool], margin: float, counts: Mapping[str, int]
 ) -> Listing:
     rows = [
         [
-            table_runs.display_name,
-            table_runs.place_name(place),
-            metric_name(comparison.published.metric),
+            *subject_of(comparison),
             _ours(comparison),
             comparison.published.printed,
             difference_text(comparison.difference, comparison.interval),
             _noted(comparison.verdict, comparison.note, "repeat" if comparison.ours.n and not is_counted else ""),
         ]
-        for (table_runs, place, comparison), is_counted in zip(cells, counted, strict=True)
+        for comparison, is_counted in zip(cells, counted, strict=True)
         if comparison.verdict != "not run" or comparison.note
     ]
-    papers = {comparison.published.paper.name: comparison.published.paper for _, _, comparison in cells}
+    papers = {comparison.published.paper.name: comparison.published.paper for comparison in cells}
     spreads = "; ".join(
         text.format(name=paper.name, runs=paper.runs)
         for kind, text in _SPREADS.items()
@@ -58,12 +56,10 @@ def cell_listing(
     return Listing("Published numbers", explanation, headers, rows)
 
 
-def unrun_listing(cells: Sequence[ComparedCell]) -> Listing:
+def unrun_listing(cells: Sequence[Comparison]) -> Listing:
     """The cells that `cell_listing` leaves out."""
     rows = [
-        [runs.display_name, runs.place_name(place), metric_name(each.published.metric), each.published.printed]
-        for runs, place, each in cells
-        if each.verdict == "not run" and not each.note
+        [*subject_of(each), each.published.printed] for each in cells if each.verdict == "not run" and not each.note
     ]
     explanation = "Published numbers that have no run here, in each table that shows them."
     return Listing("Not run", explanation, ["Table", "Cell", "Metric", "Published"], rows)
@@ -104,6 +100,12 @@ def disagreement_listing(disagreements: Sequence[list[PublishedNumber]]) -> List
     ]
     explanation = f"{len(rows)} results that a paper prints more than once, with different values."
     return Listing("Where a paper disagrees with itself", explanation, ["Paper", "Cell", "Metric", "As printed"], rows)
+
+
+def subject_of(comparison: Comparison) -> list[str]:
+    """The names of its table, cell and metric."""
+    table_runs = comparison.table_runs
+    return [table_runs.display_name, table_runs.place_name(comparison.place), metric_name(comparison.ours.metric)]
 
 
 def metric_name(name: str) -> str:

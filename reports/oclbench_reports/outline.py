@@ -172,7 +172,7 @@ def make_contents(
         return Contents(outline, [], [], margin, results.tables)
     verification = verify(results, [] if is_whole else verifiable, margin)
     hidden = {(sheet.name, row) for sheet in sheets for row in sheet.table_runs.hidden}
-    cells = [cell for cell in verification.cells if (cell[0].name, cell[1].row) not in hidden]
+    cells = [cell for cell in verification.cells if (cell.ours.table, cell.place.row) not in hidden]
     verification = replace(verification, cells=cells)
     papers = findings_of(verification, results)
     if not any(paper.has_results for paper in papers):

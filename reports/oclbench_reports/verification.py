@@ -15,7 +15,7 @@ from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, table_id, table_ids
 from oclbench.support.wording import counted
 from oclbench_reports.claims import MOST_SEEDS, ClaimTest, judge_claims
-from oclbench_reports.comparison import FEWEST_SEEDS, ComparedCell, Comparison, ComparisonVerdict, compare
+from oclbench_reports.comparison import FEWEST_SEEDS, Comparison, ComparisonVerdict, compare
 from oclbench_reports.gather import Results, is_everything
 from oclbench_reports.listings import Listing, cell_listing, claim_listing, disagreement_listing
 from oclbench_reports.published import PublishedNumber
@@ -34,7 +34,7 @@ _FLOATS = {"mean", "published", "difference", "low", "high", "p_value", "adjuste
 @dataclass(frozen=True, repr=False)
 class Verification:
     margin: float
-    cells: list[ComparedCell]
+    cells: list[Comparison]
     claims: list[ClaimTest]
     disagreements: list[list[PublishedNumber]]
     unmatched: list[str]  # what the papers print or claim, and no row stands for
@@ -44,25 +44,30 @@ class Verification:
     def counted(self) -> list[bool]:
         """For each of `cells`, whether the totals count it. A result that several tables show counts in one of them."""
         results, begun = defaultdict[tuple[object, ...], list[int]](list), set[object]()
-        for number, (table_runs, place, comparison) in enumerate(self.cells):
+        for number, comparison in enumerate(self.cells):
             published = comparison.published
             if comparison.ours.n:
-                results[published.paper.name, table_runs.cell(place).source, published.plain_metric].append(number)
+                results[published.paper.name, comparison.source, published.plain_metric].append(number)
                 begun |= set() if comparison.has_other_settings else {published.result}
-        for number, (_, _, comparison) in enumerate(self.cells):
+        for number, comparison in enumerate(self.cells):
             if not comparison.ours.n and comparison.published.result not in begun:
                 results[comparison.published.result].append(number)
-        chosen = {max(numbers, key=lambda number: _weight(self.cells[number][2])) for numbers in results.values()}
+        chosen = {max(numbers, key=lambda number: _weight(self.cells[number])) for numbers in results.values()}
         return [number in chosen for number in range(len(self.cells))]
 
     @property
+    def distinct(self) -> list[Comparison]:
+        """The cells that the totals count: each result once."""
+        return list(compress(self.cells, self.counted))
+
+    @property
     def counts(self) -> dict[str, int]:
-        counts = Counter(comparison.verdict for _, _, comparison in compress(self.cells, self.counted))
+        counts = Counter(comparison.verdict for comparison in self.distinct)
         return {verdict: counts[verdict] for verdict in get_args(ComparisonVerdict)}
 
     @property
     def compared(self) -> int:
-        return sum(comparison.is_made for _, _, comparison in compress(self.cells, self.counted))
+        return sum(comparison.is_made for comparison in self.distinct)
 
     @property
     def passed(self) -> bool:
@@ -86,10 +91,10 @@ class Verification:
     def as_json(self) -> dict[str, Any]:
         cells = [
             {
-                "table": table_runs.name,
-                "row": table_runs.table.name_of(table_runs.shown_row(place.row)),
+                "table": comparison.ours.table,
+                "row": comparison.table_runs.full_name(comparison.place.row),
                 "method": comparison.published.method,
-                **place.scenario._asdict(),
+                **comparison.place.scenario._asdict(),
                 "metric": comparison.published.metric,
                 "n": comparison.ours.n,
                 "mean": comparison.ours.mean,
@@ -100,7 +105,7 @@ class Verification:
                 "note": comparison.note,
                 "counted": is_counted,
             }
-            for (table_runs, place, comparison), is_counted in zip(self.cells, self.counted, strict=True)
+            for comparison, is_counted in zip(self.cells, self.counted, strict=True)
         ]
         return {
             "margin": self.margin,
@@ -139,13 +144,13 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     tables = [each for name in dict.fromkeys(names) for each in variants.get(name, [])]
 
     cells = [
-        (table_runs, place, comparison)
+        comparison
         for table_runs in tables
-        for (place, _), comparison in compare(table_runs, results, margin).items()
+        for comparison in compare(table_runs, results, margin).values()
         # A variation adds only the cells that it changed; the rest are the plain table's.
         if not table_runs.manifest.overrides or comparison.has_other_settings
     ]
-    sources = {comparison.published.table for _, _, comparison in cells}
+    sources = {comparison.published.table for comparison in cells}
     repeated = [group for group in literature.disagreements() if any(number.table in sources for number in group)]
     # Every claim is tested, so that a verdict does not depend on which tables were asked for.
     tested = judge_claims([each for own in variants.values() for each in own], literature)
@@ -215,8 +220,9 @@ def _columns(verification: Verification, tables: Iterable[str]) -> list[NextRun]
     lacking = defaultdict[str, dict[tuple[str, Scenario], TableRuns]](dict)
     to_gain = Counter[str]()
     begun, compared_papers, runnable = set(), set(), set(tables)
-    for table_runs, place, comparison in compress(verification.cells, verification.counted):
-        paper, column = comparison.published.paper.name, (table_runs.name, place.scenario)
+    for comparison in verification.distinct:
+        table_runs = comparison.table_runs
+        paper, column = comparison.published.paper.name, (table_runs.name, comparison.place.scenario)
         if comparison.is_made:
             begun.add(column)
             compared_papers.add(paper)

@@ -248,8 +248,12 @@ class TableRuns:
     def scenario_name(self, scenario: Scenario) -> str:
         return ", ".join(filter(None, self.headings(scenario)))
 
+    def full_name(self, row: int) -> str:
+        """A row's name with its mark, and with long values whole."""
+        return self.table.name_of(self.shown_row(row))
+
     def row_name(self, row: int) -> str:
-        return self.shortened(self.table.name_of(self.shown_row(row)), row)
+        return self.shortened(self.full_name(row), row)
 
     def shortened(self, label: str, row: int) -> str:
         """A row's label, with each long value of the row's settings as a caption can hold it."""

@@ -56,7 +56,7 @@ def _columns(sheet: Sheet, line: Value) -> dict[str, object]:
     origin = "stale" if "stale" in line.caveats else table_runs.manifest.kind_of(row) or "run"
     return {
         "table": line.table,
-        "row": table.name_of(table_runs.shown_row(row)),
+        "row": table_runs.full_name(row),
         "method": table.rows[row].method,
         "dataset": scenario.dataset,
         "buffer": scenario.buffer,

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import compress
 from pathlib import Path
 
 from oclbench.cli.views.output import (
@@ -22,8 +21,15 @@ from oclbench.cli.views.output import (
 from oclbench.records.metrics import abbreviations
 from oclbench.support.wording import counted
 from oclbench_reports.claims import ClaimTest, power_note
-from oclbench_reports.comparison import ComparedCell
-from oclbench_reports.listings import cell_listing, difference_text, disagreement_listing, metric_name, unrun_listing
+from oclbench_reports.comparison import Comparison
+from oclbench_reports.listings import (
+    cell_listing,
+    difference_text,
+    disagreement_listing,
+    metric_name,
+    subject_of,
+    unrun_listing,
+)
 from oclbench_reports.verification import Verification, next_runs
 
 _SCREEN_LINES = 60
@@ -75,7 +81,7 @@ def _counts(verification: Verification, claims: Sequence[ClaimTest], width: int)
         answer += f" Claims: {', '.join(f'{outcomes[each]} {each}' for each in _OUTCOMES if outcomes[each])}."
 
     by_paper = defaultdict[str, Counter[str]](Counter)
-    for _, _, comparison in compress(verification.cells, verification.counted):
+    for comparison in verification.distinct:
         by_paper[comparison.published.paper.name][comparison.verdict] += 1
     papers = sorted(by_paper, key=lambda paper: (by_paper[paper]["not run"] - by_paper[paper].total(), paper.lower()))
     if len(papers) > _MOST_PAPERS:
@@ -116,25 +122,22 @@ def _claims(claims: Sequence[ClaimTest], most: int, width: int) -> list[str]:
     return lines + _more(len(claims) - len(shown), "claim") + (wrapped(note, width) if note else [])
 
 
-def _differing(verification: Verification) -> list[ComparedCell]:
-    cells = compress(verification.cells, verification.counted)
-    differing = (cell for cell in cells if cell[2].verdict in ("higher", "lower"))
-    return sorted(differing, key=lambda cell: -abs(cell[2].difference or 0))
+def _differing(verification: Verification) -> list[Comparison]:
+    differing = (cell for cell in verification.distinct if cell.verdict in ("higher", "lower"))
+    return sorted(differing, key=lambda cell: -abs(cell.difference or 0))
 
 
-def _cells(cells: Sequence[ComparedCell], most: int, width: int) -> list[str]:
+def _cells(cells: Sequence[Comparison], most: int, width: int) -> list[str]:
     if not cells:
         return []
     rows = [
         [
-            table_runs.display_name,
-            table_runs.place_name(place),
-            metric_name(comparison.published.metric),
+            *subject_of(comparison),
             f"{comparison.ours.mean:.2f}",
             f"{comparison.published.mean:.2f}",
             difference_text(comparison.difference, comparison.interval),
         ]
-        for table_runs, place, comparison in cells[:most]
+        for comparison in cells[:most]
     ]
     lines = table(["Table", "Cell", "Metric", "Ours", "Published", "Difference [95%]"], rows)
     if not fits(lines, width):
@@ -142,7 +145,7 @@ def _cells(cells: Sequence[ComparedCell], most: int, width: int) -> list[str]:
         for name, cell, metric, ours, published, difference in rows:
             lines += wrapped(f"{cell}, in table {name}", width, hang=2)
             lines += wrapped(f"{metric} {ours}, published {published}: {difference}", width, lead="  ")
-    used = {comparison.published.metric for _, _, comparison in cells[:most]}
+    used = {comparison.published.metric for comparison in cells[:most]}
     meanings = "; ".join(
         f"{each.title} is {each.words}{'' if each.higher_is_better else ' (lower is better)'}"
         for each in abbreviations(used)
