@@ -28,6 +28,7 @@ _STALE: dict[Staleness, str] = {
 
 
 def notes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> list[str]:
+    """The sentences of a caption: seeds, marks, gains, readings, data, timing and caveats."""
     found = [_seed_note(table_runs, values)]
     if any(value.is_best for value in shown):
         is_all = all(value.is_comparable for value in shown if value.shown)
@@ -198,7 +199,7 @@ def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
 
 
 def _meaning(table_runs: TableRuns) -> str:
-    """Names a baseline only where the layout does not show it."""
+    """The sentence that says what a gain is over. It names a baseline only where the layout does not show it."""
     over = {place.row: other.row for place, other in table_runs.baselines.items() if other}
     over = {row: over[row] for row in table_runs.rows if row in over}
     if len(set(over.values())) == 1:

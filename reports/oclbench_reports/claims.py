@@ -26,6 +26,8 @@ MOST_SEEDS = 1000  # nobody runs more, so the search ends here
 
 @dataclass(frozen=True)
 class ClaimTest:
+    """A paper's claim, tested on paired seeds in one column of one table."""
+
     claim: str
     metric: str
     table: str
@@ -63,7 +65,7 @@ class ClaimTest:
 
     @cached_property
     def detectable(self) -> float | None:
-        """If the seeds leave it undecided: they would find a true gain this large, and could miss a smaller one."""
+        """For an undecided claim, the smallest true gain that its seeds would probably have found."""
         if self.level is None or self.deviation is None:
             return None
         return detectable_gain(self.deviation, self.seeds, self.level)
@@ -121,7 +123,7 @@ def power_note(tests: Iterable[ClaimTest]) -> str:
 
 
 def judge_claims(tables: Iterable[TableRuns], literature: Literature) -> list[ClaimTest]:
-    """Holm's correction spans all of one paper's tests. A variation is tested too, under its own name."""
+    """Tests each claim in each column of its table and its variations, with Holm's correction within a paper."""
     claims = [(paper, claim) for paper in literature.papers for claim in paper.claims]
     tests, made = [], set()
     for table_runs, (paper, claim) in product(tables, claims):

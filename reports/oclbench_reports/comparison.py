@@ -23,6 +23,8 @@ FEWEST_SEEDS = 3
 
 @dataclass(frozen=True)
 class Comparison:
+    """One of our numbers beside the published one, and the verdict on their difference."""
+
     table_runs: TableRuns = field(repr=False)
     ours: Value
     published: PublishedNumber
@@ -48,7 +50,7 @@ class Comparison:
 
 
 def compare(table_runs: TableRuns, results: Results, margin: float) -> Comparisons:
-    """By place and metric. A smoke run, or a table of no paper's, is never set against a published number."""
+    """A comparison for each place and metric that has a published number. Smoke runs and users' tables get none."""
     if table_runs.manifest.smoke or table_runs.table_id not in results.literature.tables:
         return {}
     plain = results.tables.get(table_runs.table_id)
@@ -107,7 +109,7 @@ def _is_other_data(record: Record, published: PublishedNumber) -> bool:
 
 
 def welch_interval(ours: Sequence[float], mean: float, deviation: float | None, count: int) -> Interval:
-    """95% for our mean less theirs. With no deviation, theirs counts as exact, which makes it too narrow."""
+    """Welch's 95% interval for our mean minus theirs. With no deviation, theirs counts as exact."""
     own, theirs = variance(ours) / len(ours), (deviation or 0) ** 2 / count
     difference, half = fmean(ours) - mean, 0.0
     if own + theirs:

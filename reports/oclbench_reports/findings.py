@@ -25,6 +25,8 @@ MOST_TESTS_SHOWN = 3  # of one claim; more are summed up
 
 @dataclass(frozen=True)
 class PaperFindings:
+    """The tests of one paper's claims, and the comparisons with its numbers."""
+
     paper: Paper
     claims: dict[str, list[ClaimTest]]  # by their plain words; a claim has a test in each column of its tables
     cells: list[Comparison]  # each of its results once
@@ -54,12 +56,12 @@ class PaperFindings:
 
     @property
     def incomparable(self) -> dict[str, int]:
-        """By reason."""
+        """The number of results that cannot be compared, by reason."""
         return Counter(each.note for each in self.cells if each.verdict == "not comparable")
 
     @property
     def printed(self) -> int:
-        """Its published results. One that we run in two ways counts twice, as each has a verdict."""
+        """The number of its published results. One that we run in two ways counts twice."""
         return sum(not comparison.has_other_settings for comparison in self.cells)
 
     @property
@@ -109,7 +111,7 @@ def outcome_counts(tests: list[ClaimTest]) -> list[tuple[str, int]]:
 
 
 def gain_range(tests: list[ClaimTest]) -> str:
-    """Over those that were tested, so that a gain from stale or surviving seeds sets neither end."""
+    """The lowest and highest gain, in words. Gains that could not be tested are left out."""
     gains = [test.difference for test in tests if test.difference is not None and test.interval]
     metrics = " or ".join(dict.fromkeys(metric_words(test.metric) for test in tests))
     return f"Gains from {min(gains):+.2f} to {max(gains):+.2f} in {metrics}" if gains else ""
@@ -122,7 +124,7 @@ def p_text(test: ClaimTest) -> str:
 
 
 def _outcome(tests: list[ClaimTest]) -> str:
-    """Of a claim, from those of its tests."""
+    """A claim's outcome, from those of its tests."""
     outcomes = {test.outcome for test in tests}
     decided = outcomes & {"supported", "contradicted"}
     if not decided:
@@ -131,7 +133,7 @@ def _outcome(tests: list[ClaimTest]) -> str:
 
 
 def findings_of(verification: Verification, results: Results) -> list[PaperFindings]:
-    """Of each paper that the verification covers, the one with most results first."""
+    """The findings on each paper that the verification covers, the one with most results first."""
     found, variations = [], {name for name, each in results.tables.items() if each.changes}
     for paper in results.literature.papers:
         claims = defaultdict(list)

@@ -24,6 +24,8 @@ _SPELT_OUT = {"✓": "yes", "✗": "no", "α": "alpha", "β": "beta", "γ": "gam
 
 @dataclass(frozen=True)
 class Results:
+    """All that a results folder holds, with the papers to compare it against."""
+
     tables: dict[str, TableRuns]
     illustrations: dict[str, Illustration]
     literature: Literature
@@ -31,6 +33,7 @@ class Results:
 
 
 def read_results(folder: Path) -> Results:
+    """Reads a results folder. Records that no manifest places get tables of their own."""
     records, problems = load_records(folder)
     listed, manifest_problems = load_manifests(folder)
     illustrations, illustration_problems = load_illustrations(folder)

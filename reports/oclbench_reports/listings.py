@@ -18,6 +18,8 @@ _SPREADS = {
 
 @dataclass(frozen=True)
 class Listing:
+    """A titled table of plain text."""
+
     title: str
     explanation: str
     headers: list[str]

@@ -42,6 +42,8 @@ class Family:
 
 @dataclass(frozen=True)
 class UnrunTable:
+    """A table with no result yet, and what it would take to run."""
+
     title: str
     runs: int
     datasets: list[str]
@@ -50,6 +52,8 @@ class UnrunTable:
 
 @dataclass(frozen=True)
 class Outline:
+    """A report's tables in order: the user's own may lead, and those with no result come last."""
+
     leading: list[Family]  # before the papers
     following: list[Family]
     unrun: list[UnrunTable]
@@ -61,7 +65,7 @@ class Outline:
 
 
 def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path, *, is_whole: bool) -> Outline:
-    """A report of the whole folder also lists the known tables that nobody has asked for."""
+    """Orders the sheets. A report of the whole folder also lists the known tables that nobody has asked for."""
     by_id = grouped(sorted(filter(_has_run, sheets), key=_rank), lambda sheet: sheet.table_runs.table_id)
     families = [Family(found, any(_is_own(each.table_runs, literature) for each in found)) for found in by_id.values()]
     leading = [family for family in families if family.is_own] if _is_own_project(families) else []
@@ -83,7 +87,7 @@ def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path,
 
 
 def runs_in(sheets: Iterable[Sheet]) -> list[Record]:
-    """Each once, however many tables show it."""
+    """The records that the sheets show, each once."""
     cells = (cell for sheet in sheets for cell in sheet.table_runs.shown_cells.values())
     return list({record.id: record for cell in cells for record in cell.records}.values())
 
@@ -105,7 +109,7 @@ def _is_own(table_runs: TableRuns, literature: Literature) -> bool:
 
 
 def _is_own_project(families: Sequence[Family]) -> bool:
-    """The user's code or rows make it theirs. Otherwise it is about whichever has more runs: theirs or the papers'."""
+    """Whether the user's tables lead: they hold the user's code or rows, or at least as many runs as the papers'."""
     own = [sheet for family in families if family.is_own for sheet in family.sheets]
     others = [sheet for family in families if not family.is_own for sheet in family.sheets]
     runs = runs_in(own)
@@ -125,7 +129,7 @@ def _names_to_run(literature: Literature, results: Path) -> dict[str, str]:
 
 
 def _command(table: str, manifest: Manifest | None = None) -> str:
-    """A manifest does not say which flags added its further rows, so such a table has none."""
+    """The command that runs a whole table. Empty if rows were added to it, by flags that a manifest does not keep."""
     words = ["bench", "run", "--table", table]
     if manifest:
         overrides = as_assignments(manifest.overrides)
@@ -139,7 +143,7 @@ def _unrun(table: Table, changes: str, command: str) -> UnrunTable:
 
 
 def count_runs(table: Table) -> int:
-    """Cells that are written alike share their runs. One that only restates a default is counted apart."""
+    """At most how many runs a table needs. Cells that are written alike count once."""
     setups = set()
     for (dataset, buffer, label), columns in table.scenarios.items():
         for row in (table.rows[number] for number in table.rows_in(Scenario(dataset, buffer, label))):
@@ -150,6 +154,8 @@ def count_runs(table: Table) -> int:
 
 @dataclass(frozen=True)
 class Contents:
+    """The tables, findings and listings of a report."""
+
     outline: Outline
     papers: list[PaperFindings]  # none unless the results say something about one
     listings: list[Listing]

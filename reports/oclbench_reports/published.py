@@ -43,7 +43,7 @@ class PaperClaim(Strict):
 
 
 def row_of(table: Table, wanted: dict[str, Any]) -> int | None:
-    """Names match as on the command line; but an exact match comes first, since `ER+` and `ERP` are spelt alike."""
+    """The first row with the `wanted` method, label or settings. An exact match comes before another spelling."""
     rows = [row.set | {"method": row.method, "label": " ".join(row.label) or row.method} for row in table.rows]
     for given, found in ((wanted, rows), (_spelt(wanted), list(map(_spelt, rows)))):
         for number, facts in enumerate(found):
@@ -57,6 +57,8 @@ def _spelt(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 class ConfusionFigure(Strict):
+    """The task confusion that a paper prints as a figure."""
+
     source: str  # what the paper calls it
     table: str  # the table whose runs are drawn beside it
     dataset: str
@@ -71,12 +73,14 @@ class ConfusionFigure(Strict):
 
 
 class StandardCopy(Strict):
-    """Of a dataset that users assemble: a copy with their own classes, enlarged images or too few is other data."""
+    """What a dataset that users assemble must be like, for its results to be compared with the paper's."""
 
     fewest_train_images: int = 0
 
 
 class Paper(Strict):
+    """A paper's `paper.toml`: how it reports its numbers, and what it claims."""
+
     name: str
     prefix: str  # makes the paper's table numbers into ids
     runs: int = Field(ge=1)
@@ -91,6 +95,8 @@ class Paper(Strict):
 
 
 class PublishedNumber(Strict):
+    """One printed number: a line of a paper's `numbers.csv`."""
+
     paper: Paper = Field(exclude=True, repr=False)
     table: str
     dataset: str
@@ -114,7 +120,7 @@ class PublishedNumber(Strict):
 
     @property
     def result(self) -> tuple[object, ...]:
-        """The same wherever its paper prints this result."""
+        """A key that is the same wherever its paper prints this result."""
         variant = "" if self.variant in self.paper.main_variants else self.variant
         names = spelling_key(self.dataset), self.buffer, spelling_key(self.method)
         return self.paper.name, *names, variant, self.plain_metric

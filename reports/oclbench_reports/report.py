@@ -46,6 +46,8 @@ _COVERS = ("macros.tex", "report.tex", "index.html")  # these speak for all the 
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What `bench report` made: its tables and figures, and what it left out."""
+
     sheets: list[Sheet]
     illustrations: list[Illustration]
     papers: list[Paper]
@@ -95,7 +97,7 @@ class Report:
 def write_report(
     folder: Path, out: Path | None, asked: Sequence[str], *, margin: float, figures: bool, hide: Sequence[str] = ()
 ) -> Report:
-    """With no `out`, nothing is written."""
+    """Makes the report of the tables `asked` for, and writes it to `out` unless that is None."""
     results = read_results(folder)
     available: list[TableRuns | Illustration] = [*results.tables.values(), *results.illustrations.values()]
     if not available:
@@ -172,7 +174,7 @@ def _claim(out: Path, drafts: list[Path]) -> None:
 
 
 def _line(path: Path) -> str:
-    """git may have changed the line endings."""
+    """A file's digest and name. Line endings do not count, since git may change them."""
     content = path.read_bytes().replace(b"\r\n", b"\n")
     return f"{hashlib.sha256(content).hexdigest()[:16]} {path.name}"
 
@@ -182,7 +184,7 @@ def _turn(name: str) -> int:
 
 
 def _remove_abandoned(out: Path) -> None:
-    """What a killed report left. A younger folder may be another command's."""
+    """Removes the folders that killed reports left. A young one may be another command's, and stays."""
     for folder in out.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS:

@@ -21,6 +21,8 @@ _IN_A_COUNT = {"other seeds": "on other seeds", "other compute": "with other com
 
 @dataclass(frozen=True)
 class SheetLine:
+    """One printed line of a table."""
+
     section: str  # a heading over this line and those after it that share it
     labels: list[str]
     cells: list[tuple[CellAddress, CellValue]]
@@ -29,6 +31,8 @@ class SheetLine:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table as lines and columns of values, with its headings and caption, for any writer."""
+
     table_runs: TableRuns
     values: CellValues
     comparisons: Comparisons
@@ -173,7 +177,7 @@ def _value(values: CellValues, comparisons: Comparisons, place: CellAddress, nam
 
 
 def trimmed(sheet: Sheet) -> Sheet:
-    """The same object if nothing is left out."""
+    """The sheet without the rows and columns in which nothing has been run; the same object if there are none."""
     cells = sheet.table_runs.shown_cells.items()
     begun = {place for place, cell in cells if cell.is_asked}
     quoted = {place for (place, _), value in sheet.values.by_cell.items() if value.quoted}

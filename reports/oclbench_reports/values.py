@@ -26,6 +26,8 @@ CAVEAT_MARKS: dict[Caveat, str] = {
 
 @dataclass
 class CellValue:
+    """What one cell prints: a mean, a gain, a published number or a text, and its marks."""
+
     summary: Summary | None = None
     text: str = NOT_RUN  # shown where there is no summary
     decimals: int = 2
@@ -55,6 +57,8 @@ class CellValue:
 
 @dataclass(frozen=True)
 class CellValues:
+    """The printed means and gains of one table."""
+
     by_cell: dict[tuple[CellAddress, str], CellValue]  # by place and metric
     seeds: int  # the usual n
     gains: dict[tuple[CellAddress, str], CellValue]  # of the rows that have a baseline
@@ -98,7 +102,7 @@ def _gain(line: Value, seeds: int) -> CellValue:
 
 
 def _mark_best(column: list[CellValue], of: Metric) -> None:
-    """Ties are judged as printed. A lone number is not a winner."""
+    """Marks the best mean of a column, if it has rivals. Means that print alike are all best."""
     printed = [(round(value.shown.mean, of.decimals), value) for value in column if value.shown and value.is_comparable]
     if len(printed) > 1:
         best = (max if of.higher_is_better else min)(mean for mean, _ in printed)

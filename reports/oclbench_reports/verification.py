@@ -33,6 +33,8 @@ _FLOATS = {"mean", "published", "difference", "low", "high", "p_value", "adjuste
 
 @dataclass(frozen=True, repr=False)
 class Verification:
+    """Our results against the papers: a verdict on each published number and each claim."""
+
     margin: float
     cells: list[Comparison]
     claims: list[ClaimTest]
@@ -118,7 +120,7 @@ class Verification:
         }
 
     def listings(self) -> list[Listing]:
-        """Cells and claims that have not been run are only counted."""
+        """The cells, claims and disagreements as text. What has not been run is only counted."""
         return [
             cell_listing(self.cells, self.counted, self.margin, self.counts),
             claim_listing(self.claims),
@@ -127,7 +129,7 @@ class Verification:
 
 
 def _weight(comparison: Comparison) -> tuple[bool, ...]:
-    """Among the verdicts on one result, a difference is never hidden; otherwise the best founded counts."""
+    """Ranks the verdicts on one result: a difference first, so that none is hidden, then the best founded."""
     return comparison.verdict in ("higher", "lower"), comparison.is_made, comparison.published.spread is not None
 
 
@@ -137,7 +139,7 @@ def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
 
 
 def verify(results: Results, asked: Sequence[str], margin: float) -> Verification:
-    """Covers every built-in table and every paper's, or those asked for, whether or not they have been run."""
+    """Judges every built-in table and every paper's, or those `asked` for, whether or not they have been run."""
     literature = results.literature
     names = list(literature.tables) if is_everything(asked) else [_table_id(name, results) for name in asked]
     variants = {name: _with_variations(name, results) for name in literature.tables}
@@ -160,7 +162,7 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
 
 
 def _with_controls(test: ClaimTest, table_runs: TableRuns) -> ClaimTest:
-    """With a remark on each of its rows that is a control, and does not have the compute that it should."""
+    """The test, with a remark on each of its rows that is a control without equal compute."""
     controls = [place.row for place in test.places if table_runs.cell(place).has_other_compute]
     remarks = [f"the control is {table_runs.row_name(row)}" for row in controls]
     return replace(test, remark="; ".join(filter(None, (test.remark, *remarks))))
@@ -180,12 +182,14 @@ def _table_id(name: str, results: Results) -> str:
 
 
 class NextRun(NamedTuple):
+    """A suggested `bench run` command, and what it is for."""
+
     purpose: str
     arguments: list[str]  # of `bench run`
 
 
 def next_runs(verification: Verification) -> list[NextRun]:
-    """The claim that takes the fewest runs, then a column for each paper. Only a built-in table can be run by id."""
+    """Commands for the open claim that takes the fewest runs, then for one column of each paper."""
     built_in = set(table_ids())
     tables = {each.name: each for each in verification.tables if each.table_id in built_in}
     claims = [
@@ -203,7 +207,7 @@ def _seeds_wanted(test: ClaimTest) -> int | None:
 
 
 def _more_seeds(test: ClaimTest, table_runs: TableRuns, seeds: int) -> tuple[int, NextRun]:
-    """With the number of runs that it adds. Its filters may take in more than the claim's two cells."""
+    """The number of runs that more seeds for a claim would add, and their command."""
     rows, column = table_runs.table.rows, test.places[0].scenario
     methods = list(dict.fromkeys(rows[place.row].method for place in test.places))
     count = sum(
@@ -216,7 +220,7 @@ def _more_seeds(test: ClaimTest, table_runs: TableRuns, seeds: int) -> tuple[int
 
 
 def _columns(verification: Verification, tables: Iterable[str]) -> list[NextRun]:
-    """Papers with nothing compared come first; and within a paper, a column that has been begun."""
+    """A column to run for each paper, a begun one if possible. Papers with nothing compared come first."""
     lacking = defaultdict[str, dict[tuple[str, Scenario], TableRuns]](dict)
     to_gain = Counter[str]()
     begun, compared_papers, runnable = set(), set(), set(tables)

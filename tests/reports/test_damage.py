@@ -10,7 +10,7 @@ import pytest
 
 from fakes import RESULTS, finish, finish_plausibly, planned
 from oclbench.records.illustrations import Illustration
-from oclbench.records.manifests import load_manifests
+from oclbench.records.manifests import Cell, PairParts, load_manifests
 from oclbench.records.record import Record, load_records
 from oclbench.specs.runs import RunSpec
 from oclbench.support.formats import MOST_MEGABYTES
@@ -142,3 +142,24 @@ def test_a_record_grows_with_the_square_of_the_tasks_and_an_old_one_opens_whole(
     old = record_of(30).model_copy(update={"task_confusion": [[[1] * 30] * seen for seen in range(1, 31)]})
     old.save(RESULTS)
     assert load_records(RESULTS)[0][old.id].task_confusion == old.task_confusion
+
+
+def test_a_manifest_of_format_1_opens_as_one_of_today():
+    planned("demo", methods=["der++", "pocl"], add_ons=["ema"], seeds=[0], overrides={"mean": [0.5, 0.5, 0.5]})
+    expected = load_manifests(RESULTS)[0]
+    for path in RESULTS.rglob("*.manifest"):
+        values = json.loads(path.read_text())
+        for cell in values["cells"]:
+            cell["command"] = Cell(**cell).command([0]).removesuffix(" --seeds 0,")
+            choices = ", ".join(f"{key} = {value}" for key, value in cell["readings"].items())
+            cell["reading"] = choices and f"{cell['method_title']} ({choices})"
+            for key in ("readings", "method_title", "protocol", "method", "settings", "plugins"):
+                del cell[key]
+        del values["pairs"]
+        path.write_text(json.dumps(values | {"format": 1}))
+    found, problems = load_manifests(RESULTS)
+    assert ([each.content() for each in found.values()], problems) == (
+        [each.content() for each in expected.values()],
+        [],
+    )
+    assert any(each.pairs.get("der+++ema") == PairParts(host="der++", add_ons=["ema"]) for each in found.values())

@@ -39,7 +39,7 @@ class Basis(NamedTuple):
 
 @dataclass(frozen=True)
 class CellRuns:
-    """The runs of one setup. Nothing else can enter the cell."""
+    """The runs of one setup, which fill one cell, and the caveats on them."""
 
     setup: str = ""
     records: list[Record] = field(default_factory=list)
@@ -54,7 +54,7 @@ class CellRuns:
 
     @property
     def source(self) -> str:
-        """The same for all cells that show one result."""
+        """A key that is the same for all cells that show one result."""
         return self.setup + self.predictor
 
     def of_predictor(self, name: str) -> "CellRuns":
@@ -82,7 +82,7 @@ class CellRuns:
 
     @property
     def basis(self) -> Basis | None:
-        """Imported runs have none."""
+        """The core revision and data of its runs. None if it has no runs, or imported ones."""
         bases = (Basis(run.revisions.get("core", 0), run.data.fingerprint or "") for run in self.records)
         return next(bases) if self.records and not self.records[0].imported else None
 
@@ -113,7 +113,7 @@ class CellRuns:
 
     @property
     def has_lost_seeds(self) -> bool:
-        """Those that survived are then no fair sample. A seed that has yet to run takes no side."""
+        """Whether any seed failed or diverged, which biases the mean. Seeds not yet run do not count."""
         return any(record.status != "done" for record in self.records)
 
     @property
@@ -122,7 +122,7 @@ class CellRuns:
         return not (self.staleness or self.has_lost_seeds or self.has_other_seeds or "task-aware" in self.caveats)
 
     def objection_to_pairing(self) -> str:
-        """Why no claim may rest on it. Other seeds are no objection, since only shared ones are paired."""
+        """Why no gain or claim may rest on it, or nothing. Other seeds are no reason: shared ones are paired."""
         troubles, asked = self.troubles(), len(self.records) + len(self.missing_seeds)
         lost = [f"{why} on {len(troubles[why])} of {asked} seeds" for why in ("diverged", "failed") if why in troubles]
         return " and ".join(["is stale"] * bool(self.staleness) + lost)
@@ -143,6 +143,7 @@ class Cells:
         return [record for record in firsts if not record.settings.get("validation")]
 
     def of_table(self, manifest: Manifest) -> dict[CellAddress, CellRuns]:
+        """The runs of each cell of a manifest, with their caveats."""
         found = dict[CellAddress, CellRuns]()
         for column in grouped(manifest.cells, lambda cell: cell.place.scenario).values():
             found |= with_seed_marks(self._column(column, manifest))
@@ -150,7 +151,7 @@ class Cells:
         return {cell.place: found[cell.place].of_predictor(rows[cell.row].predictor) for cell in manifest.cells}
 
     def outside(self, manifests: Collection[Manifest]) -> dict[str, CellRuns]:
-        """By setup, the runs of no table. They are held to the tables with their dataset, or else to each other."""
+        """By setup, the runs of no table. They are judged stale against tables of their dataset, or each other."""
         in_tables, loose = defaultdict(set), defaultdict[str, list[CellRuns]](list)
         for place, cell in (item for manifest in manifests for item in self.of_table(manifest).items()):
             if cell.basis and cell.staleness in (None, "plug-in"):
@@ -172,7 +173,7 @@ class Cells:
         return replace(runs, staleness="plug-in") if has_changed else runs
 
     def _column(self, column: list[Cell], manifest: Manifest) -> dict[CellAddress, CellRuns]:
-        """Every command plans the table's own rows afresh. A row that an earlier one added may be left behind."""
+        """The cells of one column, with their staleness. A row that an earlier command added may be out of date."""
         own = {cell.setup for cell in column if not manifest.kind_of(cell.row)}
         behind = [cell for cell in column if own and cell.planned_beside and own.isdisjoint(cell.planned_beside)]
         cells = {cell.place: self._runs(cell) for cell in column}
@@ -200,7 +201,7 @@ class Cells:
 
 
 def _newest_basis(cells: Iterable[CellRuns]) -> set[Basis]:
-    """As a set, which is empty if no cell has one."""
+    """The basis with the highest core revision and then the newest run, in a set that is empty if there is none."""
     dated = [(cell.basis, record.created or 0) for cell in cells if cell.basis for record in cell.records]
     counts = Counter(basis for basis, _ in dated)
     ranked = [(basis.core_revision, created, counts[basis], basis) for basis, created in dated]
@@ -208,6 +209,7 @@ def _newest_basis(cells: Iterable[CellRuns]) -> set[Basis]:
 
 
 def _held_to(cell: CellRuns, current: Collection[Basis]) -> CellRuns:
+    """The cell, marked stale unless its basis is among the `current` ones."""
     if cell.staleness or not current or cell.basis is None or cell.basis in current:
         return cell
     is_same_data = any(basis.fingerprint == cell.basis.fingerprint for basis in current)
@@ -215,9 +217,9 @@ def _held_to(cell: CellRuns, current: Collection[Basis]) -> CellRuns:
 
 
 def with_seed_marks(column: Mapping[Key, CellRuns]) -> dict[Key, CellRuns]:
-    """Of any two cells left unmarked, one has all the seeds of the other; their counts say the rest.
+    """Marks the cells that ran on other seeds than most cells of their column, so that they are not paired.
 
-    The commonest seeds go unmarked, and in a tie the upper row's.
+    A cell with only more or fewer seeds is not marked. In a tie, the upper row's seeds are the usual ones.
     """
     seeds = {key: frozenset(run.seed for run in cell.done) for key, cell in column.items() if cell.basis}
     counts, usual, marked = Counter(seeds.values()), set[frozenset[int]](), dict(column)
@@ -266,7 +268,7 @@ class Pairing:
 def counterparts(
     manifest: Manifest, cells: Mapping[CellAddress, CellRuns], link: Link = "baseline"
 ) -> dict[CellAddress, CellAddress | None]:
-    """The cell that each place's row names as its `link`: the fittest that was asked for, if the column has one."""
+    """For each cell whose row has that `link`, the cell that it names: the best that was asked for, if any."""
     found: dict[CellAddress, CellAddress | None] = {}
     for row in (number for number, row in enumerate(manifest.table.rows) if getattr(row, link)):
         candidates = manifest.baseline_rows(row, link)
@@ -280,7 +282,7 @@ def counterparts(
 
 
 def with_compute(manifest: Manifest, cells: Mapping[CellAddress, CellRuns]) -> dict[CellAddress, CellRuns]:
-    """The cells, with the measured ratio in each control that has a result. One with no ratio is not equal either."""
+    """The cells, with each control's measured compute over that of the row that it matches."""
     measured = dict(cells)
     for place, target in counterparts(manifest, cells, "equal_compute").items():
         if place in cells and (own := cells[place].by_seed(COMPUTE).values()):
@@ -292,7 +294,7 @@ def with_compute(manifest: Manifest, cells: Mapping[CellAddress, CellRuns]) -> d
 
 
 def as_measured(manifest: Manifest, cells: Mapping[CellAddress, CellRuns], number: int) -> Row:
-    """The row as it is shown. A control keeps its label only if it has results, and all of them are equal."""
+    """The row as it is shown: a control is called equal only if all its results bear that out."""
     table, row = manifest.table, manifest.table.rows[number]
     done = [cell for place, cell in cells.items() if place.row == number and cell.done] if row.equal_compute else []
     if not row.equal_compute or (done and not any(cell.has_other_compute for cell in done)):

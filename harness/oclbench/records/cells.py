@@ -64,7 +64,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class TableRuns:
-    """A table with the runs of each of its cells."""
+    """A table with the runs of each of its cells, the names of its rows, and its numbers."""
 
     unmarked: Manifest  # as stored
     cells: dict[CellAddress, CellRuns]
@@ -149,12 +149,12 @@ class TableRuns:
 
     @cached_property
     def manifest(self) -> Manifest:
-        """With a mark in the label of each added row. Keys and claims go by these labels, which no result changes."""
+        """The manifest with each added row's mark in its label. Keys and claims go by these labels."""
         rows = [_marked(self.unmarked, number, row) for number, row in enumerate(self.unmarked.table.rows)]
         return self.unmarked.model_copy(update={"table": self.unmarked.table.model_copy(update={"rows": rows})})
 
     def shown_row(self, number: int) -> Row:
-        """With its mark, and for a control with the label that its records bear out."""
+        """The row with its mark and, for a control, the label that its records bear out."""
         return _marked(self.unmarked, number, as_measured(self.unmarked, self.cells, number))
 
     @cached_property
@@ -189,7 +189,7 @@ class TableRuns:
 
     @property
     def display_name(self) -> str:
-        """For people, as in `1 (width 8)`. Files and macros go by `name`."""
+        """Its name for people, as in `1 (width 8)`. Files and macros go by `name`."""
         return f"{self.table_id} ({self.changes})" if self.changes else self.table_id
 
     @cached_property
@@ -202,7 +202,7 @@ class TableRuns:
 
     @cached_property
     def rows(self) -> list[int]:
-        """Those shown, from the top down."""
+        """The numbers of the rows that are shown, from the top down."""
         order = self.unmarked.row_order
         return [row for row in order if not self.table.rows[row].hidden and row not in self.hidden]
 
@@ -262,7 +262,7 @@ class TableRuns:
         return label
 
     def plain_name(self, row: int) -> str:
-        """Without the mark of an added row."""
+        """A row's name without the mark of an added row."""
         return self.unmarked.table.row_name(row)
 
     @property
@@ -270,7 +270,7 @@ class TableRuns:
         return list(map(self.row_name, range(len(self.table.rows))))
 
     def rows_named(self, name: str) -> list[int]:
-        """By their label, with or without its mark; or else by their method. A replaced row brings its twin."""
+        """The rows with that label, marked or not, or else that method; and the tuned rows that replace them."""
         plain = list(map(self.plain_name, range(len(self.table.rows))))
         ways = (self.row_names, plain, [row.method for row in self.table.rows])
         for names in sorted(ways, key=lambda names: name not in names):  # `er+mkd` also spells the label `ER + MKD`
@@ -284,7 +284,7 @@ class TableRuns:
 
     @property
     def marks(self) -> list[str]:
-        """What sets this apart from the table as published."""
+        """The sentences that open the caption of a smoke run or a variation."""
         manifest = self.manifest
         marks = ["Smoke run (embedded digits, tiny network): not a result."] if manifest.smoke else []
         if manifest.overrides:
@@ -309,7 +309,7 @@ def _alone_on(record: Record) -> Hardware | None:
 
 
 def stale_runs(records: Collection[Record], results: Path) -> set[str]:
-    """The ids of those that are stale wherever a report shows them."""
+    """The ids of the records that are stale wherever a report shows them."""
     cells, manifests = Cells(records, results), load_manifests(results)[0].values()
     shown = [
         *(cell for each in manifests for cell in cells.of_table(each).values()),

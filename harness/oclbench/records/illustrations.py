@@ -42,6 +42,8 @@ class _Descent(BaseModel):
 
 
 class Illustration(BaseModel):
+    """The stored numbers behind one such figure, with a dictionary for each panel."""
+
     format: int = ILLUSTRATION_FORMAT
     table_id: str = Field(pattern=r"^[\w-]{1,64}$")
     smoke: bool

@@ -23,6 +23,8 @@ PLUGIN_FORMAT = 1
 
 
 class Features(NamedTuple):
+    """The final network's features of some test images, and their labels."""
+
     values: NDArray[np.float16]  # a row for each image
     labels: NDArray[np.int64]
 
@@ -41,7 +43,7 @@ def save_features(features: Features, results: Path, record: Record) -> None:
 
 
 def load_features(results: Path, record: Record) -> Features | None:
-    """None if the run kept none, or they are damaged, or they are of another attempt at the run."""
+    """The features that a run kept. None if there are none, or they are damaged or of another attempt at the run."""
     for path in results.rglob(f"{record.id}.npz"):
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as arrays:
             if arrays.get("outcome", record.outcome) == record.outcome:
@@ -60,6 +62,8 @@ def kept_models(results: Path, records: Iterable[Record]) -> dict[str, Path]:
 
 
 class ArchivedPlugin(BaseModel):
+    """One version of a plug-in that has run: its source, and where its file was."""
+
     format: int = PLUGIN_FORMAT
     name: str
     digest: str = Field(pattern=r"^\w+$")
@@ -71,7 +75,7 @@ class ArchivedPlugin(BaseModel):
     sources: dict[str, str]
 
     def save(self, results: Path) -> None:
-        """Under a name that follows its content, so that results folders merge by copying and by git."""
+        """Writes it under a name that follows its content, so that folders merge by copying and by git."""
         values = self.model_dump(mode="json")
         write_json(results / "plugins" / f"{self.digest}-{digest(values)[:8]}.plugin", values)
 
@@ -94,7 +98,7 @@ def archive_plugins(used: Iterable[Plugin], files: Mapping[Plugin, Path], result
 
 
 def load_archive(results: Path) -> dict[str, ArchivedPlugin]:
-    """By digest. A version is stale if its file now differs or, where that is gone, if a later one has run."""
+    """Each version by digest. It is stale if its file now differs or, where that is gone, if a later one has run."""
     found = sorted(read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[0], key=lambda each: each.used)
     current = {(each.name, each.origin): each.digest for each in found}
     for name, origin in current:
@@ -119,7 +123,7 @@ def archive_problems(results: Path) -> list[str]:
 
 
 def stale_ids(records: Iterable[Record], results: Path) -> set[str]:
-    """The records whose plug-in has changed since, or a file that it read."""
+    """The ids of the records whose plug-in, or a file that it read, has changed since."""
     stale = {key for key, archived in load_archive(results).items() if archived.is_stale}
     changed = {key for key, state in input_states(results).items() if state == "changed"}
     return {

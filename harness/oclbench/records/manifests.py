@@ -31,6 +31,8 @@ RowKey = tuple[Kind, str, str]  # tells an added row from the others, in every m
 
 
 class Cell(BaseModel):
+    """One cell of a manifest: its place in the table, its runs, and what repeats them."""
+
     row: int
     dataset: str
     buffer: int
@@ -75,6 +77,8 @@ class PairParts(BaseModel):
 
 
 class Manifest(BaseModel):
+    """A table as one command planned it, or as several did once they are merged."""
+
     format: int = MANIFEST_FORMAT
     created: FiniteFloat = Field(default_factory=time.time)
     table_id: str = Field(pattern=r"^[\w+-]+$", max_length=220)
@@ -105,13 +109,13 @@ class Manifest(BaseModel):
 
     @property
     def name(self) -> str:
-        """A smoke run or a variation of a table is a table of its own."""
+        """The name of its files and macros. A smoke run or a variation has a name of its own."""
         variation = f"-set-{digest(self.overrides)[:6]}" if self.overrides else ""
         return f"{self.table_id}{'-smoke' if self.smoke else ''}{variation}"
 
     @property
     def identity(self) -> str:
-        """The same for all manifests of one table, however their overrides were typed."""
+        """A key that is the same for all manifests of one table, however their overrides were typed."""
         overrides = {key: _meaning(owner_and_name(key)[1], value) for key, value in self.overrides.items()}
         return self.model_copy(update={"overrides": overrides}).name
 
@@ -149,7 +153,7 @@ class Manifest(BaseModel):
         return self.model_copy(update=layout | {"created": created})
 
     def is_tuned(self, row: int) -> bool:
-        """A control among the tuned rows may have no tuned value, and be there only to match a row that has."""
+        """Whether the row has tuned values. A control among the tuned rows may have none."""
         has_values = not self.table.rows[row].equal_compute or any(
             cell.tuning for cell in self.cells if cell.row == row
         )
@@ -160,7 +164,7 @@ class Manifest(BaseModel):
         return " (tuned)" if self.is_tuned(row) else " (for the tuned row)" * (self.kind_of(row) == "tuned")
 
     def baseline_rows(self, row: int, link: Link = "baseline") -> list[int]:
-        """Those that its `link` names, the fittest first: tuned ones for a tuned row, and the others for the rest."""
+        """The rows that a row's `link` names, best first: a tuned row prefers tuned ones, and others untuned ones."""
         kinds = ["tuned", None, "own"] if self.kind_of(row) == "tuned" else [None, "own", "tuned"]
         table, wanted = self.table, getattr(self.table.rows[row], link)
         named = [other for other in range(len(table.rows)) if other != row and table.row_name(other) == wanted]
@@ -168,7 +172,7 @@ class Manifest(BaseModel):
 
     @property
     def row_order(self) -> list[int]:
-        """From the top down. An added row stands under its baseline."""
+        """The row numbers from the top down. An added row stands under its baseline."""
         rows = range(len(self.table.rows))
         under = {row: self.baseline_rows(row)[:1] for row in self.table.rows_with_baseline if self.kind_of(row)}
         order: dict[int, None] = {}
@@ -238,7 +242,7 @@ def merge(manifests: Iterable[Manifest]) -> Manifest:
 
 
 def with_imported(manifest: Manifest, record: Record) -> Manifest | None:
-    """With a row for an imported record, if the table has a column of its dataset, buffer size and task count."""
+    """The manifest with a row for an imported record, or None if no column has its dataset, buffer and tasks."""
     tasks = {cell.place.scenario: cell.tasks for cell in manifest.cells if cell.tasks}
     cells = [
         Cell(row=len(manifest.table.rows), **scenario._asdict(), setup=record.setup)

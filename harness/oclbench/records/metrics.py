@@ -24,12 +24,12 @@ def aaa(matrix: AccuracyMatrix) -> float | None:
 
 
 def forgetting(matrix: AccuracyMatrix) -> float | None:
-    """FairOCL's F: each past task's best earlier accuracy less its last. Lower is better."""
+    """FairOCL's F: each past task's best earlier accuracy minus its last. Lower is better."""
     return fmean(drops(matrix)) if len(matrix) > 1 else None
 
 
 def fm(matrix: AccuracyMatrix) -> float | None:
-    """POCL's FM: each task's last accuracy less its best, the last task included. Never positive."""
+    """POCL's FM: each task's last accuracy minus its best, the last task included. Never positive."""
     return fmean(final_less_best(matrix)) if _has_every_row(matrix) else None
 
 
@@ -44,7 +44,7 @@ def learning_acc(matrix: AccuracyMatrix) -> float | None:
 
 
 def backward_transfer(matrix: AccuracyMatrix) -> float | None:
-    """Lopez-Paz and Ranzato's BWT: each past task's last accuracy less that just after it was learnt."""
+    """Lopez-Paz and Ranzato's BWT: each past task's last accuracy minus that just after it was learnt."""
     return fmean(matrix[-1][task] - row[-1] for task, row in enumerate(matrix[:-1])) if len(matrix) > 1 else None
 
 
@@ -114,7 +114,7 @@ def worst_case_acc(record: Record) -> float | None:
 
 
 def drops(matrix: AccuracyMatrix) -> list[float]:
-    """For each past task, its best earlier accuracy less its last."""
+    """For each past task, its best earlier accuracy minus its last."""
     return [_best(matrix[:-1], task) - matrix[-1][task] for task in range(len(matrix) - 1)]
 
 
@@ -132,6 +132,8 @@ def _has_every_row(matrix: AccuracyMatrix) -> bool:
 
 @dataclass(frozen=True)
 class Metric:
+    """A number that is derived from a record, and how tables show it."""
+
     label: str
     higher_is_better: bool
     of: Callable[[Record], float | None]
@@ -179,7 +181,7 @@ _METRICS = {
 
 
 def anytime_metrics(streams: Iterable[object]) -> list[str]:
-    """Those that a table gains from `evaluate_every`, given its runs' settings `stream`."""
+    """The metrics that `evaluate_every` adds to a table, given the `stream` setting of its runs."""
     return [*ANYTIME_METRICS, *["auc"] * ("si-blurry" in streams)]
 
 

@@ -38,6 +38,8 @@ Seconds = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class InputPlaces(BaseModel):
+    """Where the files that a setup read were. A record has no paths, since they may identify someone."""
+
     format: int = INPUT_FORMAT
     setup: str
     files: dict[str, str] = {}  # digests by path, which counts from the working folder
@@ -61,6 +63,8 @@ def input_states(results: Path) -> InputStates:
 
 
 class Cost(BaseModel):
+    """The time, images and memory that a run used."""
+
     steps: Count = 0
     train_seconds: Seconds = 0.0
     evaluation_seconds: Seconds = 0.0
@@ -97,6 +101,8 @@ class Anytime(BaseModel):
 
 
 class Record(BaseModel):
+    """One run: what was asked for, how it ended, and what it measured. docs/formats.md lists the keys."""
+
     most_values: ClassVar[int] = 11_000_000
 
     format: int = RECORD_FORMAT
@@ -136,7 +142,7 @@ class Record(BaseModel):
 
     @property
     def tasks(self) -> int:
-        """An imported matrix comes with no class order."""
+        """The number of tasks. An imported run has no class order, so its matrix gives it."""
         return len(self.accuracy[-1]) if self.imported and self.accuracy else len(self.class_order)
 
     @field_validator("data", mode="before")
@@ -235,7 +241,7 @@ def _by_name(files: InputFiles) -> dict[str, str]:
 
 
 def keeps_confusion(task: int, tasks: int) -> bool:
-    """After each of a few tasks; of many, at even steps that end with the last. Tasks count from 1."""
+    """Whether a record keeps the task confusion after `task` (from 1). Of many tasks, it keeps only a few."""
     kept = (tasks * part // _MATRICES_KEPT for part in range(1, _MATRICES_KEPT + 1))
     return tasks <= _MOST_TASKS_KEPT_WHOLE or task in kept
 
@@ -282,7 +288,7 @@ class _Copy(NamedTuple):
 
 
 def counted_records(found: Mapping[Path, Record]) -> tuple[dict[str, Record], list[str]]:
-    """By id; and why each other file is left out, unless it only repeats one that counts."""
+    """The one record that counts for each run, by id; and why each file that is no mere copy is left out."""
     copies, problems = [_Copy(*item) for item in found.items()], list[str]()
     for describe in (_what_ran, _shape):
         copies = [each for group in _grouped(copies, _setup) for each in _agreeing(group, describe, problems)]
@@ -300,7 +306,7 @@ def _setup(record: Record) -> str:
 
 
 def _what_ran(record: Record) -> dict[str, Any]:
-    """Parts of what a setup's id hashes. An imported method may have been typed in several ways."""
+    """The facts in which a setup's records must agree. An imported method may have been typed in several ways."""
     return {
         "method": "" if record.imported else record.method,
         "dataset": record.dataset,
@@ -315,7 +321,7 @@ def _shape(record: Record) -> dict[str, Any]:
 
 
 def _agreeing(copies: list[_Copy], describe: Callable[[Record], dict[str, Any]], problems: list[str]) -> list[_Copy]:
-    """The runs of one setup cannot differ in these, so those that differ from most seeds are damaged."""
+    """The copies that agree with most seeds of their setup. The others are damaged, and are added to `problems`."""
     described = [(copy, facts) for copy in copies if (facts := describe(copy.record))]
     votes = Counter(text for text, _ in {(repr(facts), copy.record.seed) for copy, facts in described})
     if len(votes) < 2:
@@ -345,7 +351,7 @@ def _newest(copies: list[_Copy], problems: list[str]) -> _Copy:
 
 
 def _rank(copy: _Copy) -> tuple[bool, bool, float, float, str]:
-    """A failure is no result, so it yields to any. Only records that hold no time fall back on their file's."""
+    """Sorts copies so that the last counts: any result over a failure, then the newest."""
     path, record = copy
     has_own_id = record.id == digest({"setup": record.setup, "seed": record.seed})
     return record.status != "failed", has_own_id, record.created or 0, _modified(path), repr(_result(record))

@@ -11,12 +11,16 @@ SIGNIFICANT = "*"
 
 
 class Interval(NamedTuple):
+    """A 95% confidence interval."""
+
     low: float
     high: float
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A mean over seeds, and its spread."""
+
     mean: float
     spread: float | None  # one seed has none
 
@@ -28,7 +32,7 @@ class Summary:
 
 
 def summarise(values: Sequence[float], spread: Literal["std", "ci95"] = "std") -> Summary:
-    """`std` is the sample deviation (n − 1); `ci95` is half of Student's 95% interval for the mean."""
+    """The mean, with the sample deviation (`std`) or half of Student's 95% interval (`ci95`)."""
     if len(values) == 1:
         return Summary(values[0], None)
     deviation = stdev(values)
@@ -59,6 +63,8 @@ def student_quantile(degrees_of_freedom: float) -> float:
 
 @dataclass(frozen=True)
 class Gain:
+    """The mean difference between a row and its baseline, paired by seed, with its t-test."""
+
     mean: float  # the row minus its baseline, whichever way the metric is better
     seeds: int
     interval: Interval | None = None  # one seed has none, and no test

@@ -12,6 +12,8 @@ from oclbench_reports.captions import some
 
 @dataclass(frozen=True)
 class SavedFigure:
+    """A figure that has been written to the report's folder."""
+
     name: str  # of its .pdf and .png files
     table: str  # the name of the table that it belongs to
     caption: str

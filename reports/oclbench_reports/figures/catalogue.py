@@ -43,6 +43,8 @@ CAPTIONS = {
 
 @dataclass(frozen=True)
 class PlannedFigure:
+    """A figure that can be drawn, with its name, caption and style."""
+
     name: str
     table: str
     caption: str
@@ -87,7 +89,7 @@ def plan_figures(
     results: Path,
     style: FigureStyle,
 ) -> Iterator[PlannedFigure | Undrawn]:
-    """`style` lies over each table's own."""
+    """Each figure that the tables ask for, or why it cannot be drawn. `style` overrides each table's own."""
     for sheet in sheets:
         for kind, scenarios, make in _wanted(sheet, papers):
             selection = Selection(sheet.table_runs, sheet.table_runs.table.style.of(kind).under(style))

@@ -23,6 +23,8 @@ from oclbench_reports.figures.style import COLUMN, Series, new_figure
 
 @dataclass(frozen=True)
 class Curve:
+    """One line of a figure: the runs at each buffer size, or at each value of a setting."""
+
     series: Series  # gives its name and look
     points: dict[Any, list[Record]]  # a point with no records is a gap
 
@@ -42,7 +44,7 @@ def find_sweeps(rows: Mapping[int, Row]) -> dict[str, list[list[int]]]:
 
 
 def swept_curve(key: str, rows: Mapping[int, Row], series: Sequence[Series], fallback: str) -> Curve:
-    """Named by what its rows' labels share, apart from the setting."""
+    """The curve of `rows` along the setting `key`, named by what their labels share."""
     drawn = {each.row: each for each in series}
     names = [
         ", ".join(part for part in each.title.split(", ") if not part.startswith(f"{key.rpartition('.')[2]} = "))
@@ -126,7 +128,7 @@ def is_grid(rows: dict[int, Row]) -> bool:
 def sweep_figure(
     series: Sequence[Series], settings: dict[int, dict[str, Any]], symbols: dict[str, dict[str, str]]
 ) -> Figure:
-    """`settings` holds what each row sets, whether or not it has been run, so that gaps show."""
+    """Accuracy over a grid of one or two settings. `settings` has every row, run or not, so that gaps show."""
     keys = list(next(iter(settings.values())))
     ticks = [list(dict.fromkeys(as_typed(values[key]) for values in settings.values())) for key in keys]
     results = {

@@ -30,12 +30,14 @@ _SPREAD = "Bars or bands span one standard deviation over seeds."
 
 @dataclass(frozen=True)
 class Selection:
+    """Which of a table's rows a figure shows, and in which colours."""
+
     table_runs: TableRuns
     style: FigureStyle
 
     @cached_property
     def rows(self) -> list[int]:
-        """The style may name a row that the table hides."""
+        """The rows to draw. The style may name one that the table hides."""
         if self.style.rows is None:
             return self.table_runs.rows
         named = dict.fromkeys(row for name in self.style.rows for row in self._named(name))
@@ -46,7 +48,7 @@ class Selection:
         return metric(self.style.metric or "acc")
 
     def series(self, scenario: Scenario, rows: Sequence[int] | None = None) -> list[Series]:
-        """Of the rows that have a result there."""
+        """A series for each row that has a result in that column."""
         chosen = self.rows if rows is None else rows
         return [
             Series(row, self.table_runs.row_name(row), cell.done, caveats=tuple(cell.caveats))
@@ -55,7 +57,7 @@ class Selection:
         ]
 
     def dressed(self, series: Sequence[Series]) -> list[Series]:
-        """A pair has its host's colour and another pattern. If all have one host, each gets a colour of its own."""
+        """The series with their colours. A pair takes its host's, unless all rows have the same host."""
         hosts = [self._host(each) for each in series]
         is_ablation = len(set(hosts)) == 1 and bool(self.table_runs.baselines)
         spare, seen, found = cycle(other_colours(hosts[0]) if hosts else ()), Counter[str](), []
@@ -85,6 +87,8 @@ class Selection:
 
 
 class Drawing(NamedTuple):
+    """A figure's caption, and the function that plots it."""
+
     caption: str
     plot: Callable[[], Figure]
     series: Sequence[Series]  # those that the caption speaks for
@@ -188,7 +192,7 @@ def _buffer(subject: Subject) -> Drawing:
 
 
 def _sweep(subject: Subject) -> Drawing:
-    """Rows that the table hides are drawn too, since a sweep is often for its figure alone."""
+    """A metric against the settings that rows sweep. Hidden rows are drawn too: they are often for this alone."""
     selection, table_runs, scenario = subject.selection, subject.sheet.table_runs, subject.scenarios[0]
     table, is_chosen = table_runs.table, selection.style.rows is not None
     wanted = set(selection.rows if is_chosen else range(len(table.rows))) - table_runs.hidden
@@ -284,7 +288,7 @@ def _left_out(series: Sequence[Series], shown: Sequence[Series], why: str) -> st
 
 
 def _has_weights(series: Series) -> bool:
-    """A plug-in may trace anything under this name."""
+    """Whether its runs traced usable task weights. A plug-in may trace anything under that name."""
     traces = [trace.values if (trace := record.traces.get("task_weights")) else [] for record in series.records]
     tasks, shared = series.records[0].tasks, min(map(len, traces))
     return all(any(map(any, rows[:shared])) and max(map(len, rows)) <= tasks for rows in traces)

@@ -201,7 +201,7 @@ def _draw_class_confusion(records: Sequence[Record], axes: Axes) -> None:
 
 
 def tsne_figure(series: Sequence[Series], features: Mapping[int, Features]) -> Figure:
-    """`features` are by row."""
+    """A t-SNE plot of each row's features, which are given by row number."""
     classes = 1 + max(int(features[each.row].labels.max()) for each in series)
     palette = color_palette("tab10" if classes <= _MOST_CLASSES_NAMED else "turbo", classes)
     colours = ScalarMappable(BoundaryNorm(np.arange(classes + 1) - 0.5, classes), ListedColormap(palette))

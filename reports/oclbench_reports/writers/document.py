@@ -55,7 +55,7 @@ def to_document(contents: Contents, figures: Sequence[SavedFigure]) -> str:
 
 
 def _tables(families: Sequence[Family]) -> list[str]:
-    """A table's own file keeps its empty rows and columns, since it is for the paper that will fill them."""
+    """The tables without their empty rows and columns. Each one's own file keeps those, for the user's paper."""
     return [
         rf"\input{{table-{sheet.name}.tex}}" if (part := trimmed(sheet)) is sheet else to_latex(part)
         for family in families
@@ -127,7 +127,7 @@ def _listing(listing: Listing) -> str:
 
 
 def _shares(listing: Listing) -> list[float]:
-    """Of the line: each column gets its longest word, and the rest goes where texts would wrap."""
+    """Each column's share of the line: room for its longest word, and more where its texts would wrap."""
     columns = list(zip(listing.headers, *listing.rows, strict=True))
     least = [3 + max(len(word) for text in column for word in text.split()) for column in columns]
     wanted = [min(26, max(0, max(map(len, column)) + 3 - word)) for column, word in zip(columns, least, strict=True)]

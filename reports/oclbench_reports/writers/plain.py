@@ -16,7 +16,7 @@ def escape(text: str) -> str:
 
 
 def to_markdown(sheet: Sheet) -> str:
-    """Markdown has one row of headings, so each column's are joined."""
+    """The caption and the table. Markdown has one row of headings, so each column's are joined."""
     headers = [*sheet.corner, *(" ".join(filter(None, path)) for path in sheet.columns)]
     rows = [[escape(text) for text in headers], ["---"] * len(sheet.corner) + ["---:"] * len(sheet.columns)]
     for section, lines in sheet.sections:
@@ -93,5 +93,5 @@ def _gain_columns(sheet: Sheet, line: Value) -> dict[str, object]:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quotes text that starts like a formula, which a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

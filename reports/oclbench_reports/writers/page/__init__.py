@@ -37,7 +37,7 @@ def to_page(
     problems: Sequence[str],
     folder: Path,
 ) -> str:
-    """`folder` holds the figures' files."""
+    """The page's HTML, with the figures in `folder` embedded."""
     sheets = contents.outline.sheets
     shown, runs = {sheet.name: trimmed(sheet) for sheet in sheets}, runs_in(sheets)
     seconds = sum(run.cost.train_seconds for run in runs)

@@ -27,6 +27,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Chart:
+    """One paper's differences, grouped by column. Groups beyond the first screen are folded."""
+
     metrics: list[str]
     groups: list[Group]
     folded: list[Group]
