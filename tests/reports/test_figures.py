@@ -56,8 +56,8 @@ def test_stream_radar_and_cost(series):
         [5, 30],
     ]
     assert overlays.radar_figure(series).axes[0].lines[0].get_ydata().tolist() == [30] * 6
-    assert overlays.cost_figure(series, ("Some CPU", 1)).axes[1].lines[0].get_xydata().tolist() == [[3.5, 30]]
-    assert len(overlays.cost_figure(series, None).axes) == 1
+    assert overlays.cost_figure(series, list).axes[1].lines[0].get_xydata().tolist() == [[3.5, 30]]
+    assert len(overlays.cost_figure(series, lambda _: []).axes) == 1
 
 
 def test_task_weights_average_the_seeds_that_have_the_task(series):

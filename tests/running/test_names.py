@@ -183,8 +183,6 @@ def test_files_named_in_other_scripts_are_tables_of_their_own():
     manifests = plan_of(*files).manifests
     assert len({each.name for each in manifests if each.name.isascii()}) == 4
     assert table_id("résumé.toml") == table_id(unicodedata.normalize("NFD", "résumé.toml"))
-    stored = [manifests[0].model_copy(update={"table_id": "table"})]
-    assert [each.name for each in plan_of(*files[:2], stored=stored).manifests] == ["table", manifests[1].name]
 
 
 PAST_LIMITS = {

@@ -157,7 +157,7 @@ def drawing_of(kind: str, subject: Subject) -> Drawing:
         ),
         "cost": lambda: draw(
             f"Accuracy against the cost of training. {_SPREAD}",
-            partial(overlays.cost_figure, table_runs=sheet.table_runs),
+            partial(overlays.cost_figure, timed_of=sheet.table_runs.timed),
             lambda each: not each.records[0].imported,
             "Imported runs have no cost.",
         ),

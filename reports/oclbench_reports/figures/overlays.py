@@ -1,6 +1,6 @@
 """Figures that draw all rows of a table together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import acc, drops, final_less_best
+from oclbench.records.record import Record
 from oclbench_reports.figures.panels import Floats, mean_rows
 from oclbench_reports.figures.style import COLUMN, MANY_TASKS, Series, new_figure, small_size, task_ticks
 
@@ -95,9 +95,9 @@ def radar_figure(series: Sequence[Series]) -> Figure:
     return figure
 
 
-def cost_figure(series: Sequence[Series], table_runs: TableRuns) -> Figure:
-    """Accuracy against images processed, which no hardware changes, and against time where it was measured."""
-    timed = [table_runs.timed(each.records) for each in series]
+def cost_figure(series: Sequence[Series], timed_of: Callable[[list[Record]], list[Record]]) -> Figure:
+    """Accuracy against images processed, which no hardware changes, and against the time of the timed runs."""
+    timed = [timed_of(each.records) for each in series]
     costs: dict[str, list[list[float]]] = {
         "Images forward and backward": [
             [r.cost.images_forward + r.cost.images_backward for r in each.records] for each in series
