@@ -21,8 +21,7 @@ import oclbench
 import oclbench_methods
 from oclbench.api.setting_up import describe_options
 from oclbench.cli.main import main
-from oclbench.records.cells import CellRuns
-from oclbench.records.gains import Pairing
+from oclbench.records.cell_runs import CellRuns, Pairing
 from oclbench.records.metrics import metric, metric_names
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed
@@ -31,7 +30,7 @@ from oclbench.training.registry import BUILT_IN
 from oclbench_reports.findings import findings_of
 from oclbench_reports.gather import Results, read_results
 from oclbench_reports.verification import Verification, verify
-from oclbench_reports.writers.markdown import escape
+from oclbench_reports.writers.plain import escape
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,29 +1,33 @@
-"""Tests what the papers claim, by paired seeds."""
+"""Tests what the papers claim, by paired seeds, and estimates the seeds that would decide an open claim."""
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from statistics import fmean, stdev
 from typing import Literal
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, paired_test
 from oclbench.specs.tables import CellAddress
 from oclbench.support.values import grouped
-from oclbench_reports.gather import TableRuns
-from oclbench_reports.inference import FEWEST_SEEDS, holm, welch_interval
-from oclbench_reports.power import MOST_SEEDS, POWER, detectable_gain, seeds_to_detect
+from oclbench_reports.comparison import FEWEST_SEEDS, welch_interval
 from oclbench_reports.published import Literature, Paper, PaperClaim, PublishedNumber
 
 # No number of seeds finds a gain of zero, so more seeds are planned for a gain of at least this many points.
 SMALLEST_GAIN = 1.0
+POWER = 0.8  # the chance of finding a gain that is really there
+MOST_SEEDS = 1000  # nobody runs more, so the search ends here
 
 
 @dataclass(frozen=True)
 class ClaimTest:
+    """A paper's claim, tested on paired seeds in one column of one table."""
+
     claim: str
     metric: str
     table: str
@@ -61,7 +65,7 @@ class ClaimTest:
 
     @cached_property
     def detectable(self) -> float | None:
-        """If the seeds leave it undecided: they would find a true gain this large, and could miss a smaller one."""
+        """For an undecided claim, the smallest true gain that its seeds would probably have found."""
         if self.level is None or self.deviation is None:
             return None
         return detectable_gain(self.deviation, self.seeds, self.level)
@@ -119,7 +123,7 @@ def power_note(tests: Iterable[ClaimTest]) -> str:
 
 
 def judge_claims(tables: Iterable[TableRuns], literature: Literature) -> list[ClaimTest]:
-    """Holm's correction spans all of one paper's tests. A variation is tested too, under its own name."""
+    """Tests each claim in each column of its table and its variations, with Holm's correction within a paper."""
     claims = [(paper, claim) for paper in literature.papers for claim in paper.claims]
     tests, made = [], set()
     for table_runs, (paper, claim) in product(tables, claims):
@@ -158,7 +162,8 @@ def _test(
     printed: list[PublishedNumber],
 ) -> ClaimTest:
     of, rows = metric(claim.metric), [(table_runs.row_name(place.row), table_runs.cell(place)) for place in places]
-    better, than = (cell.by_seed(of) for _, cell in rows)
+    values = table_runs.with_metrics([claim.metric]).values
+    better, than = (values[place, claim.metric].by_seed for place in places)
     sign = 1 if of.higher_is_better else -1
     gains = [sign * (better[seed] - than[seed]) for seed in sorted(better.keys() & than.keys())]
     test = ClaimTest(
@@ -192,3 +197,40 @@ def _test(
         shortfall = welch_interval(gains, test.published_gain, deviation, paper.runs)
         test = dataclasses.replace(test, rules_out_published=shortfall.high < 0)
     return dataclasses.replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjustment, in the order given."""
+    adjusted, floor = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def power(gain: float, deviation: float, seeds: int, level: float) -> float:
+    """The chance that the test finds a true `gain`, with the right sign. `deviation` is that of one seed's gain."""
+    from scipy.stats import nct, t
+
+    standard_errors = min(gain / deviation * math.sqrt(seeds), 1000)  # far beyond this, SciPy gives NaN in place of 1
+    return float(nct.sf(t.isf(level / 2, seeds - 1), seeds - 1, standard_errors))
+
+
+def detectable_gain(deviation: float, seeds: int, level: float) -> float:
+    """The smallest true gain that is found with `POWER`."""
+    from scipy.optimize import brentq
+
+    def shortfall(deviations: float) -> float:
+        return POWER - power(deviations, 1, seeds, level)
+
+    enough = 1.0
+    while shortfall(enough) > 0:
+        enough *= 2
+    return deviation * float(brentq(shortfall, 0, enough))
+
+
+def seeds_to_detect(gain: float, deviation: float, level: float, *, fewest: int) -> int:
+    """The fewest seeds that find a true `gain` with `POWER`, up to `MOST_SEEDS`."""
+    if not deviation:
+        return fewest
+    counts = range(fewest, MOST_SEEDS)
+    return fewest + bisect_left(counts, True, key=lambda seeds: power(gain, deviation, seeds, level) >= POWER)

@@ -1,27 +1,34 @@
-"""Sets our cells beside the published ones."""
+"""Sets our cells beside the published ones, and gives each a verdict."""
 
-import re
-from dataclasses import dataclass
-from itertools import accumulate
-from statistics import fmean
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean, variance
+from typing import Literal
 
-from oclbench.records.cells import CellRuns
+from oclbench.records.cells import TableRuns, Value
+from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
-from oclbench.records.statistics import Interval
+from oclbench.records.statistics import Interval, student_quantile
 from oclbench.specs.tables import CellAddress
-from oclbench_reports.gather import Results, TableRuns
-from oclbench_reports.inference import FEWEST_SEEDS, ComparisonVerdict, verdict_of, welch_interval
+from oclbench_reports.gather import Results
 from oclbench_reports.published import PublishedNumber
 
 Comparisons = dict[tuple[CellAddress, str], "Comparison"]
+ComparisonVerdict = Literal["reproduced", "higher", "lower", "consistent", "inconclusive", "not comparable", "not run"]
+FEWEST_SEEDS = 3
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """One of our numbers beside the published one, and the verdict on their difference."""
+
+    table_runs: TableRuns = field(repr=False)
+    ours: Value
     published: PublishedNumber
     verdict: ComparisonVerdict
-    values: list[float]
     difference: float | None = None
     interval: Interval | None = None
     note: str = ""
@@ -29,45 +36,50 @@ class Comparison:
     has_other_settings: bool = False  # its runs are a variation's, and not the plain table's
 
     @property
+    def place(self) -> CellAddress:
+        return self.ours.place
+
+    @property
+    def source(self) -> str:
+        """A key that is the same in every table that shows these runs."""
+        return self.table_runs.cell(self.place).source
+
+    @property
     def is_made(self) -> bool:
         return self.verdict not in ("not run", "not comparable")
 
 
-ComparedCell = tuple[TableRuns, CellAddress, Comparison]
-
-
 def compare(table_runs: TableRuns, results: Results, margin: float) -> Comparisons:
-    """By place and metric. A smoke run, or a table of no paper's, is never set against a published number."""
+    """A comparison for each place and metric that has a published number. Smoke runs and users' tables get none."""
     if table_runs.manifest.smoke or table_runs.table_id not in results.literature.tables:
         return {}
     plain = results.tables.get(table_runs.table_id)
     comparisons = {}
     for place in table_runs.manifest.base.places:
         cell = table_runs.cell(place)
-        method = table_runs.table.rows[place.row].method
-        is_reached = any(_may_reach(key, method) for key in table_runs.manifest.overrides)
+        is_reached = _is_overridden(table_runs.manifest, place.row)
         is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
-                comparisons[place, name] = _compare(cell, published, margin, is_varied=is_varied)
+                ours = table_runs.values[place, name]
+                comparisons[place, name] = _compare(table_runs, ours, published, margin, is_varied=is_varied)
     return comparisons
 
 
-def _may_reach(key: str, method: str) -> bool:
-    """A pair is set through its host, through each add-on, and under its own name."""
-    owner, is_owned, _ = key.partition(".")
-    parts = re.split(r"\+(?=[^+])", method)  # `der+++mkd` is `der++` with `mkd`
-    return not is_owned or owner in (*parts, *accumulate(parts, "{}+{}".format))
+def _is_overridden(manifest: Manifest, row: int) -> bool:
+    """Whether any override may apply to the row. A pair is set through each of its parts, and under its own name."""
+    owners = {*manifest.parts_of(row), *manifest.stages_of(row)}
+    return any("." not in key or key.partition(".")[0] in owners for key in manifest.overrides)
 
 
-def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_varied: bool) -> Comparison:
-    of = metric(published.metric)
-    values = list(cell.by_seed(of).values())
-    notes = [f"{len(seeds)} {reason}" for reason, seeds in cell.troubles().items()]
-    if not values:
-        return Comparison(
-            published, "not run", values, note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing
-        )
+def _compare(
+    table_runs: TableRuns, ours: Value, published: PublishedNumber, margin: float, *, is_varied: bool
+) -> Comparison:
+    of, cell = metric(ours.metric), table_runs.cell(ours.place)
+    compared = partial(Comparison, table_runs, ours, published)
+    notes = [f"{len(seeds)} {reason}" for reason, seeds in ours.left_out.items()]
+    if ours.mean is None:
+        return compared("not run", note="; ".join(notes), may_stand_in=not is_varied and not of.is_timing)
     for applies, reason in (
         (is_varied, "other settings"),
         (_is_other_data(cell.done[0], published), "other data"),
@@ -75,19 +87,17 @@ def _compare(cell: CellRuns, published: PublishedNumber, margin: float, *, is_va
         (of.is_timing, "other hardware"),
     ):
         if applies:
-            return Comparison(published, "not comparable", values, note=reason, has_other_settings=is_varied)
+            return compared("not comparable", note=reason, has_other_settings=is_varied)
 
     notes += ["no published spread"] if published.spread is None else []
-    difference = fmean(values) - published.mean
-    if len(values) < FEWEST_SEEDS:
-        return Comparison(
-            published, "inconclusive", values, difference, None, "; ".join([f"under {FEWEST_SEEDS} seeds", *notes])
-        )
-    interval = welch_interval(values, published.mean, published.deviation, published.paper.runs)
+    difference = ours.mean - published.mean
+    if ours.n < FEWEST_SEEDS:
+        return compared("inconclusive", difference=difference, note="; ".join([f"under {FEWEST_SEEDS} seeds", *notes]))
+    interval = welch_interval(ours.values, published.mean, published.deviation, published.paper.runs)
     verdict = verdict_of(interval, margin)
     if cell.has_lost_seeds and verdict != ("lower" if of.higher_is_better else "higher"):
         verdict = "inconclusive"  # the seeds that survived can show only that it does worse
-    return Comparison(published, verdict, values, difference, interval, "; ".join(notes))
+    return compared(verdict, difference=difference, interval=interval, note="; ".join(notes))
 
 
 def _is_other_data(record: Record, published: PublishedNumber) -> bool:
@@ -96,3 +106,23 @@ def _is_other_data(record: Record, published: PublishedNumber) -> bool:
     return standard is not None and (
         data.has_own_classes or data.is_enlarged or data.train_images < standard.fewest_train_images
     )
+
+
+def welch_interval(ours: Sequence[float], mean: float, deviation: float | None, count: int) -> Interval:
+    """Welch's 95% interval for our mean minus theirs. With no deviation, theirs counts as exact."""
+    own, theirs = variance(ours) / len(ours), (deviation or 0) ** 2 / count
+    difference, half = fmean(ours) - mean, 0.0
+    if own + theirs:
+        degrees = (own + theirs) ** 2 / (own**2 / (len(ours) - 1) + (theirs and theirs**2 / (count - 1)))
+        half = student_quantile(degrees) * math.sqrt(own + theirs)
+    return Interval(difference - half, difference + half)
+
+
+def verdict_of(interval: Interval, margin: float) -> ComparisonVerdict:
+    if -margin <= interval.low and interval.high <= margin:
+        return "reproduced"
+    if interval.low > margin:
+        return "higher"
+    if interval.high < -margin:
+        return "lower"
+    return "consistent" if interval.low <= 0 <= interval.high else "inconclusive"

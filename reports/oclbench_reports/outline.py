@@ -1,18 +1,23 @@
-"""The order in which a report shows its tables, and those that it only lists because nothing has been run."""
+"""What the page and the document both hold, in their order."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, Table, table_id, table_ids
 from oclbench.support.values import grouped
-from oclbench_reports.gather import TableRuns
+from oclbench_reports.claims import ClaimTest
+from oclbench_reports.findings import PaperFindings, findings_of
+from oclbench_reports.gather import Results
+from oclbench_reports.listings import Listing
 from oclbench_reports.published import Literature
 from oclbench_reports.sheet import Sheet
+from oclbench_reports.verification import verify
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Family:
 
 @dataclass(frozen=True)
 class UnrunTable:
+    """A table with no result yet, and what it would take to run."""
+
     title: str
     runs: int
     datasets: list[str]
@@ -45,6 +52,8 @@ class UnrunTable:
 
 @dataclass(frozen=True)
 class Outline:
+    """A report's tables in order: the user's own may lead, and those with no result come last."""
+
     leading: list[Family]  # before the papers
     following: list[Family]
     unrun: list[UnrunTable]
@@ -56,7 +65,7 @@ class Outline:
 
 
 def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path, *, is_whole: bool) -> Outline:
-    """A report of the whole folder also lists the known tables that nobody has asked for."""
+    """Orders the sheets. A report of the whole folder also lists the known tables that nobody has asked for."""
     by_id = grouped(sorted(filter(_has_run, sheets), key=_rank), lambda sheet: sheet.table_runs.table_id)
     families = [Family(found, any(_is_own(each.table_runs, literature) for each in found)) for found in by_id.values()]
     leading = [family for family in families if family.is_own] if _is_own_project(families) else []
@@ -78,7 +87,7 @@ def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path,
 
 
 def runs_in(sheets: Iterable[Sheet]) -> list[Record]:
-    """Each once, however many tables show it."""
+    """The records that the sheets show, each once."""
     cells = (cell for sheet in sheets for cell in sheet.table_runs.shown_cells.values())
     return list({record.id: record for cell in cells for record in cell.records}.values())
 
@@ -100,7 +109,7 @@ def _is_own(table_runs: TableRuns, literature: Literature) -> bool:
 
 
 def _is_own_project(families: Sequence[Family]) -> bool:
-    """The user's code or rows make it theirs. Otherwise it is about whichever has more runs: theirs or the papers'."""
+    """Whether the user's tables lead: they hold the user's code or rows, or at least as many runs as the papers'."""
     own = [sheet for family in families if family.is_own for sheet in family.sheets]
     others = [sheet for family in families if not family.is_own for sheet in family.sheets]
     runs = runs_in(own)
@@ -120,7 +129,7 @@ def _names_to_run(literature: Literature, results: Path) -> dict[str, str]:
 
 
 def _command(table: str, manifest: Manifest | None = None) -> str:
-    """A manifest does not say which flags added its further rows, so such a table has none."""
+    """The command that runs a whole table. Empty if rows were added to it, by flags that a manifest does not keep."""
     words = ["bench", "run", "--table", table]
     if manifest:
         overrides = as_assignments(manifest.overrides)
@@ -134,10 +143,44 @@ def _unrun(table: Table, changes: str, command: str) -> UnrunTable:
 
 
 def count_runs(table: Table) -> int:
-    """Cells that are written alike share their runs. One that only restates a default is counted apart."""
+    """At most how many runs a table needs. Cells that are written alike count once."""
     setups = set()
     for (dataset, buffer, label), columns in table.scenarios.items():
         for row in (table.rows[number] for number in table.rows_in(Scenario(dataset, buffer, label))):
             settings = frozenset(as_assignments(table.set | columns.set | row.set))
             setups.add((row.method, row.equal_compute, dataset, buffer, columns.protocol or table.protocol, settings))
     return len(setups) * table.seeds
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The tables, findings and listings of a report."""
+
+    outline: Outline
+    papers: list[PaperFindings]  # none unless the results say something about one
+    listings: list[Listing]
+    margin: float
+    tables: Mapping[str, TableRuns]  # by name, all that a claim may have been tested on
+
+    @property
+    def tests(self) -> list[ClaimTest]:
+        return [test for paper in self.papers for tests in paper.tested.values() for test in tests]
+
+
+def make_contents(
+    sheets: Sequence[Sheet], results: Results, folder: Path, margin: float, *, is_whole: bool
+) -> Contents:
+    outline = make_outline(sheets, results.literature, folder, is_whole=is_whole)
+    claimed = {claim.table for paper in results.literature.papers for claim in paper.claims}
+    real = [sheet for sheet in sheets if not sheet.table_runs.manifest.smoke]
+    verifiable = [sheet.name for sheet in real if sheet.comparisons or sheet.table_runs.table_id in claimed]
+    if not verifiable:
+        return Contents(outline, [], [], margin, results.tables)
+    verification = verify(results, [] if is_whole else verifiable, margin)
+    hidden = {(sheet.name, row) for sheet in sheets for row in sheet.table_runs.hidden}
+    cells = [cell for cell in verification.cells if (cell.ours.table, cell.place.row) not in hidden]
+    verification = replace(verification, cells=cells)
+    papers = findings_of(verification, results)
+    if not any(paper.has_results for paper in papers):
+        return Contents(outline, [], [], margin, results.tables)
+    return Contents(outline, papers, verification.listings(), margin, results.tables)

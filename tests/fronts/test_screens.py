@@ -18,8 +18,7 @@ from oclbench.records.record import PREDICTOR_ADVICE, Record
 from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed
 from oclbench_reports.gather import read_results
-from oclbench_reports.next_runs import next_runs
-from oclbench_reports.verification import verify
+from oclbench_reports.verification import next_runs, verify
 from support import STORE, flags_in
 
 

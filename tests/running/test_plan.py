@@ -10,10 +10,9 @@ from fakes import pretend_prepared
 from oclbench import Options, option
 from oclbench.execution import slots
 from oclbench.planning.plan import make_plan
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.selection import Selection, seeds
-from oclbench.specs.tables import table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, table_ids
 from support import STORE, selection_in, spec_of
 
 
@@ -115,7 +114,7 @@ def test_a_neutral_option_added_later_keeps_old_ids():
 @pytest.mark.parametrize("request_", [{}, {"smoke": True}, {"overrides": {"mean": [0.5, 0.5, 0.5], "pocl.hd": False}}])
 def test_a_cells_command_gives_that_very_setup(request_):
     for cell in plan_of("matched", **request_).manifests[0].cells:
-        (entry,) = make_plan(selection_in(shlex.split(cell.command)[1:]), STORE).entries
+        (entry,) = make_plan(selection_in(shlex.split(cell.command([0]))[1:]), STORE).entries
         assert entry.setup.id == cell.setup
 
 

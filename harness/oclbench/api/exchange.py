@@ -96,8 +96,8 @@ def _joined(table: str, record: Record, plugins: Plugins, folders: Resources, re
     from oclbench.planning.plan import empty_manifest  # these import torch
     from oclbench.training.registry import load_registry
 
-    registry, stored = load_registry(plugins_of(plugins), reporter), list(load_manifests(folders.results)[0].values())
-    if manifest := with_imported(empty_manifest(table, Store(folders.data), registry, stored), record):
+    registry = load_registry(plugins_of(plugins), reporter)
+    if manifest := with_imported(empty_manifest(table, Store(folders.data), registry), record):
         return manifest
     column = f"{record.dataset} with M={record.buffer} and {record.tasks} tasks"
     raise ArgumentError("table", f"{table} has no column for {column}. Check those, or name no table.")

@@ -11,6 +11,7 @@ from oclbench.api.frames import frame_of
 from oclbench.api.notebook import NOTEBOOK
 from oclbench.execution.signals import stoppable
 from oclbench.records import record
+from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import save_manifests
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.files import require_writable
@@ -18,9 +19,8 @@ from oclbench.support.reporter import Reporter
 from oclbench.support.validation import listed, several
 from oclbench.support.wording import did_you_mean
 from oclbench_reports import verification
-from oclbench_reports.choice import select
 from oclbench_reports.figures import explanations
-from oclbench_reports.gather import TableRuns, read_results
+from oclbench_reports.gather import read_results, select
 from oclbench_reports.report import Report, write_report
 
 Margin = Annotated[float, Field(ge=0, le=100)]

@@ -13,11 +13,10 @@ from oclbench.data.prepare import prepare as prepare_dataset
 from oclbench.data.readers.pairs import Pairs
 from oclbench.data.store import CONTACT_SHEET, Store
 from oclbench.execution.resources import Resources
-from oclbench.records.illustrations import ILLUSTRATIONS
 from oclbench.specs.backbones import Backbone, is_pretrained
 from oclbench.specs.runs import DatasetInfo
 from oclbench.specs.settings import Options
-from oclbench.specs.tables import load_table, natural_key, table_ids
+from oclbench.specs.tables import ILLUSTRATIONS, load_table, natural_key, table_ids
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.reporter import Reporter
 

@@ -17,15 +17,13 @@ from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.execution.slots import make_slots, visible_gpus
 from oclbench.planning.plan import Plan, PlannedCell, make_plan, missing_runs
-from oclbench.records.illustrations import ILLUSTRATIONS, Illustration, illustration_name, load_illustrations
-from oclbench.records.inputs import input_states
-from oclbench.records.kept import kept_models
+from oclbench.records.illustrations import Illustration, illustration_name, load_illustrations
+from oclbench.records.kept import kept_models, stale_ids
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.metrics import acc
-from oclbench.records.plugin_archive import stale_ids
-from oclbench.records.record import Record, load_records, saved_record
+from oclbench.records.record import Record, input_states, load_records, saved_record
 from oclbench.specs.selection import Selection
-from oclbench.specs.tables import is_path, load_table, table_id
+from oclbench.specs.tables import ILLUSTRATIONS, is_path, load_table, table_id
 from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable
 from oclbench.support.wording import counted, did_you_mean

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from oclbench.planning.resolved_table import ResolvedTable, on_embedded_data
 from oclbench.planning.table_names import with_exact_names
 from oclbench.planning.tuned_rows import require_conditions, with_exact_entries, with_tuned_rows
 from oclbench.planning.unmatched import Chosen, unused_entries
-from oclbench.records.manifests import Manifest, stored_id
 from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import Columns, Row, Table, is_path, load_table, table_id
@@ -36,17 +35,15 @@ def completed(selection: Selection) -> Selection:
     return selection.but(methods=methods)
 
 
-def choose_cells(
-    selection: Selection, store: Store, stored: Sequence[Manifest] = ()
-) -> tuple[list[ResolvedTable], Chosen]:
-    """The tables asked for, and the cells of theirs that pass the filters. The `stored` tables keep their names."""
+def choose_cells(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Chosen]:
+    """The tables asked for, and the cells of theirs that pass the filters."""
     selection = selection.but(
         methods=list(dict.fromkeys(Registry(selection.plugins).find_method(name).name for name in selection.methods)),
         datasets=list(dict.fromkeys(store.info(name).name for name in selection.datasets)),
         buffers=list(dict.fromkeys(selection.buffers)),
         tuned=selection.tuned and with_exact_entries(selection.tuned, store, Registry(selection.plugins)),
     )
-    grids, chosen = _choose(selection, store, stored)
+    grids, chosen = _choose(selection, store)
     overrides = _exact_overrides(selection, chosen)
     varied = {grid.id: dataclasses.replace(grid, overrides=overrides) for grid in grids}
     for grid, place in chosen:
@@ -65,11 +62,11 @@ def plain_grid(name: str, table: Table, store: Store, selection: Selection) -> R
     )
 
 
-def _tables(selection: Selection, store: Store, stored: Sequence[Manifest]) -> dict[str, tuple[Table, Path, str]]:
+def _tables(selection: Selection, store: Store) -> dict[str, tuple[Table, Path, str]]:
     """Each with the folder from which its protocol's path counts, and its file if it is the user's."""
     if selection.protocol is None:
         found = {}
-        for name, (table, file) in open_tables(selection.tables, stored).items():
+        for name, (table, file) in open_tables(selection.tables).items():
             folder = Path(file).expanduser().parent
             found[name] = with_exact_names(table, store, Registry(selection.plugins), file, folder), folder, file
         return found
@@ -92,8 +89,8 @@ def _tables(selection: Selection, store: Store, stored: Sequence[Manifest]) -> d
     return {f"{re.sub(r'[^A-Za-z0-9]+', '-', source.stem)}-runs-{shape}": (table, source.parent, "")}
 
 
-def _choose(selection: Selection, store: Store, stored: Sequence[Manifest]) -> tuple[list[ResolvedTable], Chosen]:
-    tables = _tables(selection, store, stored)
+def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Chosen]:
+    tables = _tables(selection, store)
     grids = [
         dataclasses.replace(plain_grid(name, table, store, selection), folder=folder, file=file)
         .with_own_rows(_own_methods(selection, table, is_users=bool(file)))
@@ -168,13 +165,13 @@ def _exact_overrides(selection: Selection, chosen: Chosen) -> dict[str, Any]:
     return overrides
 
 
-def open_tables(names: Iterable[str], stored: Sequence[Manifest]) -> dict[str, tuple[Table, str]]:
+def open_tables(names: Iterable[str]) -> dict[str, tuple[Table, str]]:
     """By id, each with its file's path unless it is built in. One that is named twice counts once."""
     found: dict[str, tuple[Table, str]] = {}
     taken: dict[str, str] = {}
     for name in names:
         table, file = load_table(name), name if is_path(name) else ""
-        own_id = stored_id(file, table, stored) if file else table_id(name)
+        own_id = table_id(name)
         # Macro keys ignore case, and so do some file systems.
         rival = taken.setdefault(own_id.lower(), name)
         if rival == name:

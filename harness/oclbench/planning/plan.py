@@ -54,7 +54,7 @@ class Plan:
 
 def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = ()) -> Plan:
     """The runs that fill the selected cells. `stored` holds the results folder's tables, which keep their names."""
-    grids, chosen = choose_cells(selection, store, stored)
+    grids, chosen = choose_cells(selection, store)
     if grids[0].overrides and not _is_variation(chosen):
         plain = {grid.id: dataclasses.replace(grid, overrides={}) for grid in grids}
         grids, chosen = list(plain.values()), [(plain[grid.id], place) for grid, place in chosen]
@@ -124,9 +124,9 @@ def missing_runs(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:
     return [run for run in plan.runs if run.id not in records or records[run.id].status == "failed"]
 
 
-def empty_manifest(table: str, store: Store, registry: Registry, stored: Sequence[Manifest] = ()) -> Manifest:
+def empty_manifest(table: str, store: Store, registry: Registry) -> Manifest:
     """A table's manifest with no run asked for."""
-    (grid,), _ = choose_cells(Selection(tables=[table], plugins=registry.plugins), store, stored)
+    (grid,), _ = choose_cells(Selection(tables=[table], plugins=registry.plugins), store)
     return grid.manifest(_resolvable(grid), {})
 
 

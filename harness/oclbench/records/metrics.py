@@ -3,17 +3,12 @@
 Each is None where the matrix cannot give it.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated
-
-from pydantic import AfterValidator
 
 from oclbench.records.record import Record
-from oclbench.support.errors import InputError
-from oclbench.support.wording import unknown
+from oclbench.specs.tables import AFTER_TASK, unknown_metric
 
 AccuracyMatrix = Sequence[Sequence[float]]
 
@@ -29,12 +24,12 @@ def aaa(matrix: AccuracyMatrix) -> float | None:
 
 
 def forgetting(matrix: AccuracyMatrix) -> float | None:
-    """FairOCL's F: each past task's best earlier accuracy less its last. Lower is better."""
+    """FairOCL's F: each past task's best earlier accuracy minus its last. Lower is better."""
     return fmean(drops(matrix)) if len(matrix) > 1 else None
 
 
 def fm(matrix: AccuracyMatrix) -> float | None:
-    """POCL's FM: each task's last accuracy less its best, the last task included. Never positive."""
+    """POCL's FM: each task's last accuracy minus its best, the last task included. Never positive."""
     return fmean(final_less_best(matrix)) if _has_every_row(matrix) else None
 
 
@@ -49,7 +44,7 @@ def learning_acc(matrix: AccuracyMatrix) -> float | None:
 
 
 def backward_transfer(matrix: AccuracyMatrix) -> float | None:
-    """Lopez-Paz and Ranzato's BWT: each past task's last accuracy less that just after it was learnt."""
+    """Lopez-Paz and Ranzato's BWT: each past task's last accuracy minus that just after it was learnt."""
     return fmean(matrix[-1][task] - row[-1] for task, row in enumerate(matrix[:-1])) if len(matrix) > 1 else None
 
 
@@ -119,7 +114,7 @@ def worst_case_acc(record: Record) -> float | None:
 
 
 def drops(matrix: AccuracyMatrix) -> list[float]:
-    """For each past task, its best earlier accuracy less its last."""
+    """For each past task, its best earlier accuracy minus its last."""
     return [_best(matrix[:-1], task) - matrix[-1][task] for task in range(len(matrix) - 1)]
 
 
@@ -137,13 +132,14 @@ def _has_every_row(matrix: AccuracyMatrix) -> bool:
 
 @dataclass(frozen=True)
 class Metric:
+    """A number that is derived from a record, and how tables show it."""
+
     label: str
     higher_is_better: bool
     of: Callable[[Record], float | None]
     group: str = ""  # a heading that neighbouring metrics share
     is_timing: bool = False
     decimals: int = 2
-    is_cost: bool = False
     is_percent: bool = True
     words: str = ""  # for a reader who has not met the papers' abbreviation
 
@@ -156,9 +152,7 @@ def _cost(label: str, name: str, unit: float, group: str = "", decimals: int = 1
     def of(record: Record) -> float | None:
         return None if record.imported else getattr(record.cost, name) / unit
 
-    return Metric(
-        label, False, of, group, is_timing=name == "train_seconds", decimals=decimals, is_cost=True, is_percent=False
-    )
+    return Metric(label, False, of, group, is_timing=name == "train_seconds", decimals=decimals, is_percent=False)
 
 
 ANYTIME_METRICS = ["anytime_acc", "worst_case_acc"]
@@ -187,7 +181,7 @@ _METRICS = {
 
 
 def anytime_metrics(streams: Iterable[object]) -> list[str]:
-    """Those that a table gains from `evaluate_every`, given its runs' settings `stream`."""
+    """The metrics that `evaluate_every` adds to a table, given the `stream` setting of its runs."""
     return [*ANYTIME_METRICS, *["auc"] * ("si-blurry" in streams)]
 
 
@@ -200,26 +194,15 @@ def metric_names(tasks: int) -> list[str]:
 def metric(name: str) -> Metric:
     if name in _METRICS:
         return _METRICS[name]
-    if match := re.fullmatch(r"(past_)?acc_after_task_([1-9]\d*)", name):
-        past_only, task = bool(match[1]), int(match[2])
-        return Metric(
-            "Past tasks" if past_only else "All tasks",
-            True,
-            lambda record: acc_after(record.accuracy, task, past_only=past_only),
-            group=f"After task {task}",
-        )
-    raise unknown("metric", name, [*_METRICS, "acc_after_task_N", "past_acc_after_task_N"])
-
-
-def _known(name: str) -> str:
-    try:
-        metric(name)
-    except InputError as error:
-        raise ValueError(str(error).removesuffix(".")) from None
-    return name
-
-
-MetricName = Annotated[str, AfterValidator(_known)]
+    if not (match := AFTER_TASK.fullmatch(name)):
+        raise unknown_metric(name)
+    past_only, task = bool(match[1]), int(match[2])
+    return Metric(
+        "Past tasks" if past_only else "All tasks",
+        True,
+        lambda record: acc_after(record.accuracy, task, past_only=past_only),
+        group=f"After task {task}",
+    )
 
 
 def abbreviations(used: Collection[str]) -> list[Metric]:

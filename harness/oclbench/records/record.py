@@ -1,4 +1,4 @@
-"""The record: one JSON file that says all there is to know about one run."""
+"""The record: one JSON file that says all there is to know about one run; and where its input files were."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_validator
 
-from oclbench.records.formats import Id, Many, read_each
-from oclbench.records.inputs import InputStates, input_states
-from oclbench.specs.input_files import InputFiles
+from oclbench.specs.input_files import ABSENT, InputFiles, present_digest
 from oclbench.specs.runs import DatasetInfo, RunSpec
 from oclbench.support.files import write_json
+from oclbench.support.formats import Id, Many, read_all, read_each
 from oclbench.support.values import digest, grouped, uncollected
 
+INPUT_FORMAT = 1
+InputStates = Mapping[tuple[str, str], Literal["same", "changed"]]  # by a setup's id and a file's recorded digest
 RECORD_FORMAT = 1
 # A confusion matrix after every task would make a record grow with the cube of the tasks.
 _MOST_TASKS_KEPT_WHOLE, _MATRICES_KEPT = 20, 5
@@ -35,7 +36,34 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, le=1e12)]
 
 
+class InputPlaces(BaseModel):
+    """Where the files that a setup read were. A record has no paths, since they may identify someone."""
+
+    format: int = INPUT_FORMAT
+    setup: str
+    files: dict[str, str] = {}  # digests by path, which counts from the working folder
+    changed: list[str] = []  # in an export, which holds no paths: the digests that were out of date
+
+    def save(self, results: Path) -> None:
+        if self.files or self.changed:
+            write_json(results / "plugins" / f"{digest(values := self.model_dump())}.input", values)
+
+
+def input_states(results: Path) -> InputStates:
+    """Whether each file still holds what its runs read. Those that are gone are absent."""
+    states: dict[tuple[str, str], Literal["same", "changed"]] = {}
+    for places in read_all(InputPlaces, results.rglob("*.input"), INPUT_FORMAT)[0]:
+        states |= {(places.setup, content): "changed" for content in places.changed}
+        for path, content in places.files.items():
+            if (now := present_digest(path)) != ABSENT or content == ABSENT:
+                is_same = now == content and states.get((places.setup, content)) != "changed"
+                states[places.setup, content] = "same" if is_same else "changed"
+    return states
+
+
 class Cost(BaseModel):
+    """The time, images and memory that a run used."""
+
     steps: Count = 0
     train_seconds: Seconds = 0.0
     evaluation_seconds: Seconds = 0.0
@@ -72,6 +100,8 @@ class Anytime(BaseModel):
 
 
 class Record(BaseModel):
+    """One run: what was asked for, how it ended, and what it measured. docs/formats.md lists the keys."""
+
     most_values: ClassVar[int] = 11_000_000
 
     format: int = RECORD_FORMAT
@@ -111,7 +141,7 @@ class Record(BaseModel):
 
     @property
     def tasks(self) -> int:
-        """An imported matrix comes with no class order."""
+        """The number of tasks. An imported run has no class order, so its matrix gives it."""
         return len(self.accuracy[-1]) if self.imported and self.accuracy else len(self.class_order)
 
     @field_validator("data", mode="before")
@@ -210,7 +240,7 @@ def _by_name(files: InputFiles) -> dict[str, str]:
 
 
 def keeps_confusion(task: int, tasks: int) -> bool:
-    """After each of a few tasks; of many, at even steps that end with the last. Tasks count from 1."""
+    """Whether a record keeps the task confusion after `task` (from 1). Of many tasks, it keeps only a few."""
     kept = (tasks * part // _MATRICES_KEPT for part in range(1, _MATRICES_KEPT + 1))
     return tasks <= _MOST_TASKS_KEPT_WHOLE or task in kept
 
@@ -257,7 +287,7 @@ class _Copy(NamedTuple):
 
 
 def counted_records(found: Mapping[Path, Record]) -> tuple[dict[str, Record], list[str]]:
-    """By id; and why each other file is left out, unless it only repeats one that counts."""
+    """The one record that counts for each run, by id; and why each file that is no mere copy is left out."""
     copies, problems = [_Copy(*item) for item in found.items()], list[str]()
     for describe in (_what_ran, _shape):
         copies = [each for group in _grouped(copies, _setup) for each in _agreeing(group, describe, problems)]
@@ -275,7 +305,7 @@ def _setup(record: Record) -> str:
 
 
 def _what_ran(record: Record) -> dict[str, Any]:
-    """Parts of what a setup's id hashes. An imported method may have been typed in several ways."""
+    """The facts in which a setup's records must agree. An imported method may have been typed in several ways."""
     return {
         "method": "" if record.imported else record.method,
         "dataset": record.dataset,
@@ -290,7 +320,7 @@ def _shape(record: Record) -> dict[str, Any]:
 
 
 def _agreeing(copies: list[_Copy], describe: Callable[[Record], dict[str, Any]], problems: list[str]) -> list[_Copy]:
-    """The runs of one setup cannot differ in these, so those that differ from most seeds are damaged."""
+    """The copies that agree with most seeds of their setup. The others are damaged, and are added to `problems`."""
     described = [(copy, facts) for copy in copies if (facts := describe(copy.record))]
     votes = Counter(text for text, _ in {(repr(facts), copy.record.seed) for copy, facts in described})
     if len(votes) < 2:
@@ -320,7 +350,7 @@ def _newest(copies: list[_Copy], problems: list[str]) -> _Copy:
 
 
 def _rank(copy: _Copy) -> tuple[bool, bool, float, float, str]:
-    """A failure is no result, so it yields to any. Only records that hold no time fall back on their file's."""
+    """Sorts copies so that the last counts: any result over a failure, then the newest."""
     path, record = copy
     has_own_id = record.id == digest({"setup": record.setup, "seed": record.seed})
     return record.status != "failed", has_own_id, record.created or 0, _modified(path), repr(_result(record))

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oclbench.support.values import grouped
-from oclbench_reports.long_values import some
+from oclbench_reports.captions import some
 
 
 @dataclass(frozen=True)
 class SavedFigure:
+    """A figure that has been written to the report's folder."""
+
     name: str  # of its .pdf and .png files
     table: str  # the name of the table that it belongs to
     caption: str

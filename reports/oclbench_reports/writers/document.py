@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from oclbench_reports.claims import ClaimTest, power_note
-from oclbench_reports.contents import Contents
 from oclbench_reports.figures import SavedFigure
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -15,11 +14,24 @@ from oclbench_reports.findings import (
     p_text,
 )
 from oclbench_reports.listings import Listing, difference_text
-from oclbench_reports.outline import Family
-from oclbench_reports.trimming import trimmed
+from oclbench_reports.outline import Contents, Family
+from oclbench_reports.sheet import trimmed
 from oclbench_reports.writers.latex import table_line, to_latex
-from oclbench_reports.writers.latex_text import PREAMBLE, escape
+from oclbench_reports.writers.latex_text import escape
 
+PREAMBLE = r"""% Written by `bench report`. Compile it in this folder: pdflatex report
+\documentclass{article}
+\usepackage[a4paper,margin=1.8cm]{geometry}
+\usepackage{amssymb,array,booktabs,graphicx,longtable}
+\input{macros}
+\InputIfFileExists{fonts.tex}{}{} % your own file, which may define \benchtext for other scripts
+\emergencystretch=3em
+\makeatletter % floats stay in order, and do not pile up
+\setlength{\@fptop}{0pt}\setlength{\@fpsep}{16pt}
+\makeatother
+\setcounter{topnumber}{9}\setcounter{totalnumber}{9}
+\renewcommand{\topfraction}{1}\renewcommand{\textfraction}{0}
+\begin{document}"""
 _CHARACTERS_IN_A_LINE = 130
 _FLOATS_BETWEEN_FLUSHES = 24  # LaTeX can hold only so many
 
@@ -43,7 +55,7 @@ def to_document(contents: Contents, figures: Sequence[SavedFigure]) -> str:
 
 
 def _tables(families: Sequence[Family]) -> list[str]:
-    """A table's own file keeps its empty rows and columns, since it is for the paper that will fill them."""
+    """The tables without their empty rows and columns. Each one's own file keeps those, for the user's paper."""
     return [
         rf"\input{{table-{sheet.name}.tex}}" if (part := trimmed(sheet)) is sheet else to_latex(part)
         for family in families
@@ -115,7 +127,7 @@ def _listing(listing: Listing) -> str:
 
 
 def _shares(listing: Listing) -> list[float]:
-    """Of the line: each column gets its longest word, and the rest goes where texts would wrap."""
+    """Each column's share of the line: room for its longest word, and more where its texts would wrap."""
     columns = list(zip(listing.headers, *listing.rows, strict=True))
     least = [3 + max(len(word) for text in column for word in text.split()) for column in columns]
     wanted = [min(26, max(0, max(map(len, column)) + 3 - word)) for column, word in zip(columns, least, strict=True)]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from oclbench_reports.keys import macro_key
-from oclbench_reports.sheet import Sheet, SheetLine
+from oclbench_reports.sheet import Sheet, SheetLine, macro_key
 from oclbench_reports.values import TROUBLE, CellValue
 from oclbench_reports.writers.latex_text import escape
 
@@ -143,9 +142,9 @@ def _gain_macros(sheet: Sheet) -> Iterator[str]:
                 yield _call("benchdefine", f"{key}/{part}", text, "", _superscript(marks))
                 if value.warnings:
                     yield _call("benchwarn", f"{key}/{part}", _superscript(value.warnings))
-    for place, pairing in sheet.table_runs.pairings.items():
-        if pairing.cost is not None:
-            yield _call("benchdefine", f"{sheet.keys[place]}/cost", f"{pairing.cost:.2f}", "", "")
+    for place, line in sheet.table_runs.paired.items():
+        if line.cost is not None:
+            yield _call("benchdefine", f"{sheet.keys[place]}/cost", f"{line.cost:.2f}", "", "")
 
 
 def _p_value(p: float) -> str:
