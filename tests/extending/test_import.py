@@ -292,7 +292,7 @@ def test_two_names_are_two_rows(bench):
 def test_copies_under_two_spellings_keep_their_id_and_are_both_replaced(bench):
     imported_as(bench, "Their ER", 60)
     (path,) = Path("results").rglob("*.json")
-    assert path.match("cifar10/their-er/m200-seed0-89c4fe8598e8078f.*")  # the id that commit 7aada73 gives it
+    assert path.match("cifar10/their-er/m200-seed0-*-89c4fe8598e8078f.json")  # the id that commit 7aada73 gives it
     Path("results/cifar10/theirer").mkdir()
     Path("results/cifar10/theirer", path.name).write_text(path.read_text().replace("their-er", "theirer"))
     assert imported_as(bench, "TheirER", 30, "--replace")[0] == 0

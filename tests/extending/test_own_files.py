@@ -113,7 +113,8 @@ def test_code_from_a_results_folder_runs_only_if_it_is_trusted(bench):
 
     def load(**arguments):
         for digest in [digest for digest, plugin in LOADED.items() if plugin.name == "mine.py"]:
-            del LOADED[digest], sys.modules[f"oclbench_plugin_{digest}"]
+            del LOADED[digest]
+            sys.modules.pop(f"oclbench_plugin_{digest}", None)
         Path("ran").unlink(missing_ok=True)
         return oclbench.load_model("mine", **arguments)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from oclbench.checking.probe import STEPS, CheckResult, Probe, failed, ok
-from oclbench.specs.input_files import ABSENT
+from oclbench.specs.input_files import ABSENT, forget_reads
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.siblings import SourceImporter
@@ -154,6 +154,7 @@ def network_reads_only_declared_files(probe: Probe, name: str) -> CheckResult:
 
 
 def _judge(setup: Setup, action: Callable[[], object]) -> CheckResult:
+    forget_reads()  # of the other methods in its file
     action()
     for path in (path for path, content in setup.undeclared_files() if content != ABSENT):
         return failed(f'it reads {path}, so a change to that would replace its records. Add: input_files = ("{path}",)')

@@ -140,6 +140,6 @@ def imported_record(
 def save_alone(record: Record, results: Path) -> None:
     """Saves the record, and removes any copy that was filed under another spelling of its name."""
     if path := record.save(results):
-        for copy in path.parent.parent.glob(f"*/*-{record.id}.*json"):
+        for copy in path.parent.parent.glob(f"*/*-{record.id}.json"):
             if not copy.samefile(path):
                 copy.unlink()

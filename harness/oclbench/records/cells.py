@@ -315,5 +315,5 @@ def stale_runs(records: Collection[Record], results: Path) -> set[str]:
         *(cell for each in manifests for cell in cells.of_table(each).values()),
         *cells.outside(manifests).values(),
     ]
-    stale = {cell.setup for cell in shown} - {cell.setup for cell in shown if not cell.staleness}
+    stale = {cell.setup for cell in shown} - {cell.setup for cell in shown if cell.staleness in (None, "plug-in")}
     return stale_ids(records, results) | {record.id for record in records if record.setup in stale}

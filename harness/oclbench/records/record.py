@@ -219,12 +219,12 @@ class Record(BaseModel):
         Each file is named by its time too, so that two folders with the same run merge, by copying or by git.
         Only a new record is dated. One that was read and is saved elsewhere, as in an export, tells no time.
         """
-        stem = _stem(results, self.dataset, self.method, self.buffer, self.seed, self.id)
-        earlier = _files(stem)
+        folder = _folder(results, self.dataset, self.method)
+        earlier = list(folder.glob(f"*-{self.id}.json"))
         if self.status == "failed" and any(each.status != "failed" for each in _read(earlier)[0].values()):
             return None
         dated = {"created": time.time()} if self.created is None else {}
-        path = stem.with_name(f"{stem.name}.{digest(dated)[:6]}.json" if dated else f"{stem.name}.json")
+        path = folder / f"m{self.buffer}-seed{self.seed}{f'-{digest(dated)[:6]}' * bool(dated)}-{self.id}.json"
         write_json(path, self.model_dump(mode="json") | dated)
         for replaced in set(earlier) - {path}:
             replaced.unlink(missing_ok=True)
@@ -245,19 +245,14 @@ def keeps_confusion(task: int, tasks: int) -> bool:
     return tasks <= _MOST_TASKS_KEPT_WHOLE or task in kept
 
 
-def _stem(results: Path, dataset: str, method: str, buffer: int, seed: int, run_id: str) -> Path:
-    names = (dataset, method, f"m{buffer}-seed{seed}-{run_id}")
-    return results.joinpath(*(re.sub(r"[^\w+-]", "-", name) for name in names))
-
-
-def _files(stem: Path) -> list[Path]:
-    return list(stem.parent.glob(f"{stem.name}.*json"))
+def _folder(results: Path, dataset: str, method: str) -> Path:
+    return results.joinpath(*(re.sub(r"[^\w+-]", "-", name) for name in (dataset, method)))
 
 
 def saved_record(spec: RunSpec, results: Path) -> Record | None:
     """The record that counts among those where `save` puts them, unless a file that its run read has changed."""
     setup = spec.setup
-    found = _read(_files(_stem(results, setup.data.name, setup.method, setup.buffer, spec.seed, spec.id)))[0]
+    found = _read(list(_folder(results, setup.data.name, setup.method).glob(f"*-{spec.id}.json")))[0]
     record = counted_records(found)[0].get(spec.id)
     return record if record and (not record.other_inputs or record.has_same_inputs(input_states(results))) else None
 

@@ -21,7 +21,8 @@ InputFiles = tuple[tuple[str, str], ...]  # each path as declared, and the diges
 ABSENT = "absent"  # in place of a digest: the plug-in tried to open the file, and there was none
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 _owners: dict[str, str] = {}  # each plug-in's digest, by the name of its top-level module
-_opened: dict[str, dict[str, str | None]] = defaultdict(dict)  # by plug-in and path; None for what it wrote
+# By plug-in and whether it was being imported, each file's digest; None for a file that it wrote.
+_opened: dict[tuple[str, bool], dict[Path, str | None]] = defaultdict(dict)
 
 
 def declared_files(parts: Iterable[Any], values: Mapping[str, Any]) -> InputFiles:
@@ -78,29 +79,40 @@ def watch_reads(module: str, plugin: str) -> None:
 
 def files_read(plugins: Iterable[str]) -> dict[str, str]:
     """The digest of each, by its path. They span this process's life, since a plug-in may keep what it has read."""
-    return {path: content for key in plugins for path, content in sorted(_opened[key].items()) if content}
+    opened = [each for key in plugins for on_import in (True, False) for each in _opened[key, on_import].items()]
+    written = {path for path, content in opened if content is None}
+    return {
+        str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path): content
+        for path, content in opened
+        if content and path not in written
+    }
+
+
+def forget_reads() -> None:
+    """Forgets all but what the plug-ins read as they were imported."""
+    for key in [key for key in _opened if not key[1]]:
+        del _opened[key]
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int) or not (plugin := _opener()):
+    if event != "open" or isinstance(arguments[0], int) or not (opener := _opener()):
         return
-    file, is_written = os.fsdecode(arguments[0]), arguments[2] & (os.O_WRONLY | os.O_CREAT)
+    file, opened = os.fsdecode(arguments[0]), _opened[opener]
     with suppress(ValueError, OSError):
         path = Path(source_from_cache(file) if file.endswith(".pyc") else file).absolute()
-        name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-        if is_written:
-            _opened[plugin][name] = None
-        elif name not in _opened[plugin] and not (name.startswith(_SYSTEM) or path.is_dir() or is_library(path)):
-            _opened[plugin][name] = present_digest(name)
+        if arguments[2] & (os.O_WRONLY | os.O_CREAT):
+            opened[path] = None
+        elif path not in opened and not (str(path).startswith(_SYSTEM) or path.is_dir() or is_library(path)):
+            opened[path] = present_digest(str(path))
 
 
-def _opener() -> str | None:
+def _opener() -> tuple[str, bool] | None:
     """The plug-in that is opening a file, unless that is oclbench's doing, or a library's as it is imported."""
     for frame, _ in islice(traceback.walk_stack(sys._getframe()), 2, None):
         package, code = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code
-        if package in _owners or package == "oclbench":
-            return _owners.get(package)
-        if code.co_name == "<module>" and is_library(Path(code.co_filename)):
+        if package in _owners:
+            return _owners[package], code.co_name == "<module>"
+        if package == "oclbench" or (code.co_name == "<module>" and is_library(Path(code.co_filename))):
             break
     return None
 
