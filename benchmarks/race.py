@@ -5,8 +5,8 @@ import time
 from contextlib import ExitStack
 from statistics import median
 
-from joblib.externals.loky import ProcessPoolExecutor
-
+from oclbench.execution.local.worker import Worker
+from oclbench.execution.slots import Slot
 from oclbench.training.device import clock, configure, peak_memory
 
 _SECONDS_A_TURN = 1.5
@@ -43,15 +43,19 @@ class Race:
         for name in [name for name in os.environ if name.startswith("MALLOC_")]:
             del os.environ[name]
         with ExitStack() as stack:
-            pools = {}
+            workers = {}
             for name, (side, case) in sides.items():
                 places = slots[name] if isinstance(slots, dict) else slots
-                pools[name] = [stack.enter_context(_pool(slot, name in untuned)) for slot in places]
-                builds = [pool.submit(_build, side, case, slot) for pool, slot in zip(pools[name], places, strict=True)]
+                workers[name] = [
+                    Worker(_Untuned(slot.gpu, slot.threads) if name in untuned else slot) for slot in places
+                ]
+                for worker in workers[name]:
+                    stack.callback(worker.stop)
+                builds = [worker.submit(_build, side, case, worker.slot) for worker in workers[name]]
                 self.build_seconds[name] = max(build.result() for build in builds)
             for _ in range(rounds):
-                for name, own in pools.items():
-                    turns = [future.result() for future in [pool.submit(_turn) for pool in own]]
+                for name, own in workers.items():
+                    turns = [future.result() for future in [worker.submit(_turn) for worker in own]]
                     self.seconds[name].append(1 / sum(1 / seconds for seconds, _ in turns))
                     self.memory[name] = turns[0][1]
 
@@ -61,12 +65,7 @@ class Race:
         return f"{median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def _pool(slot, is_untuned):
-    environment = {name: value for name, value in slot.environment.items() if not (is_untuned and "MALLOC" in name)}
-    return ProcessPoolExecutor(1, env=environment, initializer=_never_retire)
-
-
-def _never_retire():
-    from joblib.externals.loky import process_executor
-
-    process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")  # or loky would replace a process that has grown
+class _Untuned(Slot):
+    @property
+    def environment(self):
+        return {name: value for name, value in super().environment.items() if "MALLOC" not in name}

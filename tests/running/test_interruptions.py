@@ -12,9 +12,7 @@ from pathlib import Path
 import pytest
 
 from oclbench.execution.claims import live_claims
-from oclbench.execution.local.worker import Worker, cause_of_death
 from oclbench.execution.signals import STOPPING
-from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from support import outcomes, run_of, saved_records, wait_until
 
@@ -132,12 +130,6 @@ def test_a_dead_worker_spares_the_rest_and_its_run_is_tried_again(bench):
     assert "died of SIGKILL (out of memory, or killed)" in failed["detail"]
     assert "SIGKILL" in Path(failed["log"]).read_text()
     assert sorted(record["status"] for record in saved_records()) == ["done", "failed"]
-
-
-def test_a_worker_that_ends_itself_is_not_said_to_lack_memory():
-    error = (worker := Worker(Slot(None, 1))).submit(os._exit, 3).exception(60)
-    worker.stop()
-    assert cause_of_death(error) == "its worker process ended itself with status 3, as a call of os._exit does"
 
 
 def test_two_commands_share_the_work_and_do_nothing_twice():

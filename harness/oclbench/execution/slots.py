@@ -37,6 +37,7 @@ class Slot:
         pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads))
         defaults = {
             "PYTHONHASHSEED": "0",  # or a set of names would have another order in each worker
+            "PYTHONFAULTHANDLER": "1",  # a crash in native code prints where it was
             # glibc would otherwise hand each large activation back to the system, and fault it in again.
             "MALLOC_MMAP_THRESHOLD_": str(2**30),
             "MALLOC_TRIM_THRESHOLD_": str(2**32),

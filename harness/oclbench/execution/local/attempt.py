@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from collections.abc import Callable, Set
 from concurrent.futures import wait
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from typing import Protocol
 
 from oclbench.execution.claims import RunLease
 from oclbench.execution.job import Job, JobConfig, JobReport
-from oclbench.execution.local.worker import Worker, cause_of_death
+from oclbench.execution.local.worker import Worker, WorkerDiedError
 from oclbench.records.record import Record, saved_record
+from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import RunSpec
 from oclbench.support.wording import duration
 from oclbench.training.device import UnusableDeviceError
@@ -101,7 +103,8 @@ def _watch(job: Job, worker: Worker, lease: RunLease, listener: Listener, stoppi
     except (Exception, SystemExit) as error:
         if stopping.wait(1):  # the signal that stops the command may have reached the worker first
             return None
-        record = job.fail(cause_of_death(error), str(error))
+        cause = error if isinstance(error, WorkerDiedError) else f"its worker process failed: {describe_error(error)}"
+        record = job.fail(str(cause), "".join(traceback.format_exception(error)))
     if (record and record.status == "failed") or (job.status() or status).is_spent:
         worker.stop()  # after a CUDA error, a process is of no further use
     return record
