@@ -1,9 +1,8 @@
 """`bench status` and `bench report` on 100 records of 100 tasks, against a floor measured in the same run.
 
-    python benchmarks/many_tasks.py [--tasks N] [--rounds N] [--old PATH/TO/bench]
+    python benchmarks/many_tasks.py [--tasks N] [--rounds N]
 
-The floor is the same command on 100 records of 5 tasks. `--old` is an earlier release's command, which is timed on
-records with a confusion matrix after every task, as it wrote them. Nothing is trained: the numbers are drawn at random.
+The floor is the same command on 100 records of 5 tasks. Nothing is trained: the numbers are drawn at random.
 Times are CPU seconds, which a busy machine changes less than the clock.
 """
 
@@ -28,7 +27,7 @@ SEEDS, CLASSES, TEST_IMAGES = 10, 100, 10_000
 COMMANDS = ["status", "report --tables-only", "report"]
 
 
-def write_results(folder, tasks, every_matrix=False):
+def write_results(folder, tasks):
     request = Request(
         protocol="fairocl",
         methods=METHODS,
@@ -47,29 +46,24 @@ def write_results(folder, tasks, every_matrix=False):
         if run.setup.method in ("fairocl", "pocl"):
             weights = [random.uniform(0.5, 1.5, 1 + point * tasks // 100).round(3).tolist() for point in range(100)]
             traces["task_weights"] = Trace(steps=steps, values=weights)
-        confusion = [matrix.tolist() for matrix in matrices]
-        record = Record.of(
+        Record.of(
             run,
             "done",
             accuracy=[(100 * matrix.diagonal() / matrix.sum(axis=1)).tolist() for matrix in matrices],
             class_order=np.arange(CLASSES).reshape(tasks, -1).tolist(),
-            task_confusion=confusion,
+            task_confusion=[matrix.tolist() for matrix in matrices],
             class_correct=random.integers(0, 50, (tasks, CLASSES)).tolist(),
             traces=traces,
             cost=Cost(images_forward=100_000),
-        )
-        (record.model_copy(update={"task_confusion": confusion}) if every_matrix else record).save(folder)
+        ).save(folder)
     return folder
 
 
-def seconds(bench, command, results):
+def seconds(command, results):
     out = ["--out", str(results.with_name("report"))] if command.startswith("report") else []
-    is_ours = bench[0] == sys.executable
-    environment = {name: value for name, value in os.environ.items() if is_ours or name != "PYTHONPATH"}
+    words = [sys.executable, "-m", "oclbench", *command.split(), "--results", str(results), *out]
     before = _cpu_of_children()
-    subprocess.run(
-        [*bench, *command.split(), "--results", str(results), *out], check=True, capture_output=True, env=environment
-    )
+    subprocess.run(words, check=True, capture_output=True)
     return _cpu_of_children() - before
 
 
@@ -82,25 +76,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tasks", type=int, default=100, choices=[10, 20, 25, 50, 100])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--old", help="the `bench` command of an earlier release")
-    asked, ours = parser.parse_args(), [sys.executable, "-m", "oclbench"]
+    asked = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        sides = {
-            "ours": (ours, write_results(Path(scratch, "many"), asked.tasks)),
-            "floor": (ours, write_results(Path(scratch, "few"), 5)),
-        }
-        if asked.old:
-            sides["old"] = [asked.old], write_results(Path(scratch, "whole"), asked.tasks, every_matrix=True)
-        for name, (_, folder) in sides.items():
+        folders = [write_results(Path(scratch, "many"), asked.tasks), write_results(Path(scratch, "few"), 5)]
+        for name, folder in zip(("ours", "floor"), folders, strict=True):
             print(f"{name}: {fmean(path.stat().st_size for path in folder.rglob('*.json')) / 1e3:,.0f} kB a record")
         for command in COMMANDS:
-            rounds = [
-                [seconds(bench, command, folder) for bench, folder in sides.values()] for _ in range(asked.rounds)
-            ]
-            times = dict(zip(sides, map(median, zip(*rounds, strict=True)), strict=True))
-            own = times.pop("ours")
-            ratios = ", ".join(f"{own / other:.2f}× {name} ({other:.1f} s)" for name, other in times.items())
-            print(f"bench {command}: {own:.1f} s; {ratios}", flush=True)
+            rounds = [[seconds(command, folder) for folder in folders] for _ in range(asked.rounds)]
+            own, floor = map(median, zip(*rounds, strict=True))
+            print(f"bench {command}: {own:.1f} s; {own / floor:.2f}× floor ({floor:.1f} s)", flush=True)
 
 
 if __name__ == "__main__":

@@ -125,5 +125,6 @@ def test_a_plugins_network_has_the_same_say_as_a_built_in_one():
             spec_of(network=name, stem="imagenet", registry=registry)
 
 
-def test_settings_made_by_hand_have_their_networks_width():
-    assert [Settings(network=name).width for name in ("resnet18", "reduced-resnet18", "conv3")] == [64, 20, 160]
+def test_a_width_of_zero_has_the_id_of_the_networks_own():
+    for name, width in {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}.items():
+        assert spec_of(network=name, width=0).id == spec_of(network=name, width=width).id

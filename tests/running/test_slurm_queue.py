@@ -11,12 +11,10 @@ from zipfile import ZipFile
 
 import pytest
 
-from oclbench.execution.job import JobConfig
-from oclbench.execution.slurm.job import SlurmJob
 from oclbench.execution.slurm.queue import last_jobs
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
-from support import STORE, saved_records, spec_of
+from support import spec_of
 
 RUN = ["run", "--protocol", "demo", "--dataset", "digits", "--buffer", 50, "--method", "er", "--executor", "slurm"]
 WORKSPACE = Workspace(Path("results"))
@@ -153,20 +151,3 @@ def test_status_lists_every_stopped_run_with_its_progress(bench):
     printed = bench("status")[1]
     assert "13 38% stopped; `bench run` resumes it" in " ".join(printed.split())
     assert "and 3 more queued" in printed
-
-
-def test_jobs_that_submitit_queued_are_still_followed(bench):
-    bench(*RUN, "--seeds", 1)
-    next(WORKSPACE.slurm.glob("*.submission")).unlink()
-    (WORKSPACE.slurm / "70_2.runs").write_text(spec_of().id + "\n")
-    state(queues={"here": {"70_2": "oclbench"}})
-    assert "Already queued" in bench(*RUN, "--seeds", 1)[1]
-    assert runs(bench)[0]["log"] == "results/slurm/70_2_0_log.out"
-
-
-def test_a_job_pickled_before_fields_and_settings_were_added_still_runs():
-    job, spec = object.__new__(SlurmJob), spec_of(dataset="micro")
-    del vars(spec.setup.settings)["tf32"]
-    vars(job).update(specs=[spec], known={}, config=JobConfig(STORE, WORKSPACE), device="cpu", threads=1)
-    pickle.loads(pickle.dumps(job))()
-    assert [(record["id"], record["status"]) for record in saved_records()] == [(spec_of(dataset="micro").id, "done")]

@@ -97,11 +97,11 @@ def life_size_key(setup: Setup) -> Hashable:
     return _step_key(setup), architecture_key(setup)
 
 
-def mean_step(setup: Setup, device: torch.device, *, warm: bool = True) -> Work:
+def mean_step(setup: Setup, device: torch.device) -> Work:
     """On the tiny network, whose time is all that is not arithmetic. Unless `warm`, only the images can be trusted."""
-    key = device, warm, _step_key(setup)
+    key = device, _step_key(setup)
     if key not in _REHEARSED:
-        _REHEARSED[key] = _rehearse(setup, device, life_size=False, warm=warm)
+        _REHEARSED[key] = _rehearse(setup, device, life_size=False)
     return _REHEARSED[key]
 
 
@@ -114,8 +114,8 @@ def _typical_tasks(setup: Setup) -> dict[int, float]:
     return {0: 1 / tasks} | dict.fromkeys(sorted(middle), (tasks - 1) / tasks / len(middle))
 
 
-def _rehearse(setup: Setup, device: torch.device, *, life_size: bool, warm: bool = True) -> Work:
-    if warm and Need.SECOND_PASS in method_of(setup).needs and (device.type == "cuda" or not life_size):
+def _rehearse(setup: Setup, device: torch.device, *, life_size: bool) -> Work:
+    if Need.SECOND_PASS in method_of(setup).needs and (device.type == "cuda" or not life_size):
         DryRun(setup, method_of(setup), device, life_size=life_size).skip_to(1)  # a task's end has such costs too
     dry_run = DryRun(setup, method_of(setup), device, life_size=life_size)
     learner, meter, total = dry_run.learner, dry_run.learner.meter, np.zeros(3)
@@ -127,8 +127,7 @@ def _rehearse(setup: Setup, device: torch.device, *, life_size: bool, warm: bool
 
     for task, share in _typical_tasks(setup).items():
         step = partial(learner.step, dry_run.skip_to(task))
-        if warm:
-            step()  # the first step of a shape also builds its kernels, and may load a library
+        step()  # the first step of a shape also builds its kernels, and may load a library
         steps = [measure(step)[0]]
         while life_size and np.sum(steps, axis=0)[2] < _SECONDS_IN_A_TASK and len(steps) < _MOST_STEPS:
             steps.append(measure(step)[0])
@@ -202,8 +201,7 @@ def run_cost(setup: Setup) -> int:
     # The catalogue's description, so that it does not matter whether this machine has prepared the dataset.
     data = PUBLIC_DATASETS[setup.data.name].info if setup.data.name in PUBLIC_DATASETS else setup.data
     setup = dataclasses.replace(setup, data=data)
-    # A warm-up step changes the counts of CBA and POCL, and releases must split alike for their shards to merge.
-    step, key = mean_step(setup, CPU, warm=False), architecture_key(setup)
+    step, key = mean_step(setup, CPU), architecture_key(setup)
     if key not in _MULTIPLICATIONS:
         _MULTIPLICATIONS[key] = _multiplications(setup)
     per_step = round(step.forward + 2 * step.backward) * _MULTIPLICATIONS[key]

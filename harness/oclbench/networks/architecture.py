@@ -16,7 +16,7 @@ class Architecture(ABC):
     """A network, chosen with `network=NAME`."""
 
     name: ClassVar[str]
-    default_width: ClassVar[int] = 0  # what `width=0` resolves to; the built-in networks' are in `Settings`
+    default_width: ClassVar[int] = 0  # what `width=0` resolves to
     input_files: ClassVar[tuple[str, ...]] = ()  # such as weights; the content counts in a run's id
 
     @abstractmethod
@@ -100,6 +100,7 @@ class ResNet18(_WithBatchNorm):
     """Torchvision's has one width and one stem, and initialises its weights otherwise than the papers' code."""
 
     name = "resnet18"
+    default_width = 64
 
     @classmethod
     def last_side(cls, settings: Settings, image_size: int) -> int:
@@ -124,10 +125,12 @@ class ResNet18(_WithBatchNorm):
 
 class ReducedResNet18(ResNet18):
     name = "reduced-resnet18"
+    default_width = 20
 
 
 class Conv3(Architecture):
     name = "conv3"
+    default_width = 160
 
     def body(self, settings: Settings, image_size: int) -> nn.Module:
         width, layers = settings.width, list[nn.Module]()
@@ -147,6 +150,7 @@ class Conv3(Architecture):
 
 class Tiny(_WithBatchNorm):
     name = "tiny"
+    default_width = 16
 
     @classmethod
     def last_side(cls, settings: Settings, image_size: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_title
 from oclbench.data.store import Store
+from oclbench.networks.architecture import ResNet18
 from oclbench.planning.keys import for_method, usual_values
 from oclbench.planning.rows import TIMES, beside, linked, steps_to_match
 from oclbench.planning.settings import Layer, flattened, inherited, resolve
@@ -86,7 +87,7 @@ class ResolvedTable:
         method, (dataset, buffer, _) = self.method(place), place.scenario
         own = dataclasses.replace(self, tunings={})._layers(place, is_matched=False)
         usual = flattened(inherited(self.protocol(place), method, dataset, buffer, flattened(own)) + own)
-        usual = usual_values(Settings().model_dump() | usual, [method], self.registry)
+        usual = usual_values(Settings(width=ResNet18.default_width).model_dump() | usual, [method], self.registry)
         stated = entry.conditions_in(place.scenario).items()
         return {key: value for key, value in stated if usual.get(key) != value and key not in self.fixed(place)}
 

@@ -14,7 +14,6 @@ from oclbench.support.validation import Strict, parse_toml
 from oclbench.support.wording import unknown
 
 _TERM = r"(?:(\d{1,4})[x×*])?(\d{1,6})"
-BUILT_IN_WIDTHS = {"resnet18": 64, "reduced-resnet18": 20, "conv3": 160, "tiny": 16}
 
 
 def as_typed(value: Any) -> str:
@@ -85,11 +84,6 @@ class Options(Strict):
         if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
             raise ValueError("input should be a number")
         return value
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A job in Slurm's queue may have been pickled before a neutral setting was added."""
-        defaults = {name: field.default for name, field in type(self).model_fields.items()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
     def identity(self) -> dict[str, Any]:
         """The values that enter a run's id."""
@@ -189,7 +183,7 @@ class Settings(Options):
         return value
 
     @model_validator(mode="after")
-    def _resolve(self) -> Self:
+    def _refuse_conflicts(self) -> Self:
         if self.momentum and self.optimiser != "sgd":
             raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
         if self.imbalance == "none" and self.imbalance_ratio != type(self).model_fields["imbalance_ratio"].default:
@@ -202,8 +196,6 @@ class Settings(Options):
             raise ValueError("Si-Blurry draws its own sizes and overlap; give tasks=N and blur=0")
         if self.stream != "si-blurry" and (ratios := {"disjoint_ratio", "blurry_ratio"} & self.identity().keys()):
             raise ValueError(f"{min(ratios)} needs stream=si-blurry")
-        if not self.width:
-            object.__setattr__(self, "width", BUILT_IN_WIDTHS.get(self.network, 0))
         return self
 
     @property

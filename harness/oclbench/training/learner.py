@@ -10,11 +10,11 @@ import torch
 
 from oclbench.data.store import Dataset
 from oclbench.networks import Network
+from oclbench.networks.architecture import Pixels
 from oclbench.networks.hooks import count_hooks
 from oclbench.networks.modes import tolerate_lone_values
 from oclbench.networks.network import IN_STEP
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import BUILT_IN_WIDTHS
 from oclbench.training.feed import Feed
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.method import Method
@@ -28,7 +28,7 @@ from oclbench.training.randomness import (
     torch_random_state,
 )
 from oclbench.training.recording.traces import Meter, Tracer
-from oclbench.training.registry import Registry, network_of
+from oclbench.training.registry import BUILT_IN, Registry, network_of
 from oclbench.training.state.snapshots import SnapshotError, capture, restore
 from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows, Stream
@@ -58,7 +58,7 @@ class Learner:
             self.context = Context(spec, spec.setup.options, device, *lent)
             self.method = method(self.context)
         # Hooks cost time, and the built-in networks refuse images so small that their maps would have one pixel.
-        spared = (torch.nn.BatchNorm2d,) if settings.network in BUILT_IN_WIDTHS else ()
+        spared = (torch.nn.BatchNorm2d,) if settings.network in BUILT_IN.networks.keys() - {Pixels.name} else ()
         tolerate_lone_values(value for _, value in held(self.method, skip=spared))
 
     def steps(

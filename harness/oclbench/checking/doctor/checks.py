@@ -15,7 +15,6 @@ from oclbench.checking.checks import run_check
 from oclbench.checking.doctor.findings import Finding
 from oclbench.checking.probe import CheckResult, Probe, failed, ok
 from oclbench.execution.slots import Slot
-from oclbench.specs.settings import Settings
 from oclbench.support.errors import InputError, without_folders
 from oclbench.support.wording import some
 from oclbench.training.device import CPU, configure
@@ -210,8 +209,7 @@ def _probes(device: torch.device, protocol: str, without_tf32: bool, registry: R
 
 def _subjects(device: torch.device, registry: Registry) -> list[tuple[str, str, dict[str, Any]]]:
     """Each method on a small network, the variants with kernels of their own, and the networks that runs use."""
-    usual = Settings()
-    full_size = [("er on resnet18", "er", {"network": usual.network, "width": usual.width})]
+    full_size = [("er on resnet18", "er", {"network": "resnet18", "width": 0})]
     return [
         *((name, name, _SMALL_NETWORK) for name in registry.methods),
         *((f"er+{name}", f"er+{name}", _SMALL_NETWORK) for name in registry.add_ons),

@@ -50,17 +50,12 @@ def attempt(
     if stopping.is_set() or not (lease := RunLease.take(config.workspace.claims, spec.id)):
         return None
     try:
-        if (saved := saved_record(spec, config.workspace.results)) and not _is_same(saved, replaces):
+        if (saved := saved_record(spec, config.workspace.results)) and saved != replaces:
             return saved  # another command did it meanwhile
         with TemporaryDirectory(prefix="oclbench-", ignore_cleanup_errors=True) as scratch:
             return _watch(Job(spec, config, worker.slot, neighbours, Path(scratch)), worker, lease, listener, stopping)
     finally:
         lease.release()
-
-
-def _is_same(saved: Record, other: Record | None) -> bool:
-    """By content: a job in Slurm's queue may hold a record that another version pickled."""
-    return other is not None and saved.model_dump() == other.model_dump()
 
 
 def _watch(job: Job, worker: Worker, lease: RunLease, listener: Listener, stopping: threading.Event) -> Record | None:

@@ -98,7 +98,7 @@ class _Child:
             self.process.join()
             raise WorkerDiedError(_cause_of_death(self.process.exitcode or 0)) from None
         result, error = pickle.loads(reply)
-        if error:
+        if error is not None:
             raise error
         return result
 

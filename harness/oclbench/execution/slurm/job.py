@@ -40,19 +40,19 @@ class _Log:
 
 @dataclass(frozen=True)
 class SlurmJob:
-    """Jobs in the queue unpickle this with whichever version is installed by then, so a new field needs a default."""
+    """The runs of one Slurm job. Calling it trains them, and exits with a status that the batch script acts on."""
 
     specs: list[RunSpec]
     known: dict[str, Record]
     config: JobConfig
     device: str
     threads: int
-    side_by_side: int | None = None  # all, by default
+    side_by_side: int
 
     def __call__(self) -> None:
         if self.device == "cpu" and os.environ.get("SLURM_JOB_GPUS"):
             print("This job holds a GPU and trains on the CPU, as --device cpu or --gpus 0 asked.")
-        count = min(len(self.specs), self.side_by_side or len(self.specs))
+        count = min(len(self.specs), self.side_by_side)
         try:
             slots = make_slots(self.device, count, self.threads, one_per_device=False)
             with stoppable(), LocalScheduler(slots, self.config) as scheduler:

@@ -87,17 +87,13 @@ def note_submission(folder: Path, token: str, job_id: str, cluster: str | None, 
 
 def last_jobs(folder: Path) -> dict[str, QueuedJob]:
     """By run id: the job that it was last given to."""
-    paths = sorted([*folder.glob("*.runs"), *folder.glob("*.submission")], key=modified)
+    paths = sorted(folder.glob("*.submission"), key=modified)
     return {run: job for path in paths for job in _jobs_in(path) for run in job.runs}
 
 
 def _jobs_in(path: Path) -> Iterator[QueuedJob]:
     folder, name, submitted = path.parent, path.stem, modified(path)
     try:
-        if path.suffix == ".runs":  # from a version that submitted through submitit: one job, named by its id
-            cluster, log = os.environ.get("SLURM_CLUSTERS"), folder / f"{name}_0_log.out"
-            yield QueuedJob(name, cluster, JOB_NAME, log, tuple(path.read_text().split()), submitted)
-            return
         noted = json.loads(path.read_text())
         for place, runs in enumerate(noted["runs"]):
             job_id = f"{noted['id']}_{place}" if len(noted["runs"]) > 1 else noted["id"]
