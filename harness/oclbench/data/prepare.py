@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import SoftFileLease, Timeout
+from filelock import Timeout
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, Download
 from oclbench.data.convert import convert
@@ -22,7 +22,7 @@ from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
 from oclbench.data.summary import write_contact_sheet
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
-from oclbench.support.files import LEASE_SECONDS, require_writable, write_json
+from oclbench.support.files import lease, require_writable, write_json
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import unknown
 
@@ -131,13 +131,13 @@ def _naming_disk_faults(name: str, store: Store) -> Iterator[None]:
 
 @contextmanager
 def _turn(target: Path, reporter: Reporter) -> Iterator[None]:
-    """A lease needs no `flock`, which cluster file systems may lack. Earlier releases left a `.lock` file there."""
-    lease = SoftFileLease(target.with_name(f".{target.name}.lease"), lease_duration=LEASE_SECONDS)
+    """Waits until no other process is preparing `target`."""
+    turn = lease(target.with_name(f".{target.name}.lease"))
     try:
-        held = lease.acquire(timeout=2)
+        held = turn.acquire(timeout=2)
     except Timeout:
         reporter.say(f"Waiting for another process that is preparing {target.name}.")
-        held = lease.acquire()
+        held = turn.acquire()
     with held:
         yield
 

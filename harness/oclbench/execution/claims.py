@@ -1,7 +1,6 @@
 """Claims: how several commands share a results folder without doing a run twice.
 
-A claim is filelock's lease, which needs no `flock` from a cluster's file system. Its holder's progress is in a file
-beside it.
+A claim is a lease on a file, and its holder's progress is in a file beside it.
 """
 
 import errno
@@ -17,7 +16,7 @@ from typing import Any, Self, TypeVar
 import psutil
 from filelock import SoftFileLease, Timeout
 
-from oclbench.support.files import LEASE_SECONDS, writing
+from oclbench.support.files import LEASE_SECONDS, lease, writing
 from oclbench.support.values import digest
 
 _SECONDS_BETWEEN_BEATS = 1.0
@@ -55,23 +54,13 @@ def _is_running(pid: int) -> bool:
         return bool(psutil.pid_exists(pid))
 
 
-def _lease(path: Path) -> SoftFileLease:
-    return SoftFileLease(
-        path,
-        lease_duration=LEASE_SECONDS,
-        heartbeat_interval=_SECONDS_BETWEEN_BEATS,
-        thread_local=False,
-        blocking=False,
-    )
-
-
 def _if_alive(path: Path) -> dict[str, Any] | None:
     """The holder's progress. Filelock judges a lease only by taking it, and only after watching it for a whole term."""
     if time.time() - path.stat().st_mtime > LEASE_SECONDS:
         return None
     with suppress(OSError, ValueError):  # not written yet, or caught in the middle of it
         state: dict[str, Any] = json.loads(path.with_suffix(".progress").read_text())
-        if (owner := _lease(path).owner) and owner.token == state["token"]:
+        if (owner := lease(path).owner) and owner.token == state["token"]:
             return None if state["space"] == _process_space() and not _is_running(owner.pid) else state
     return {}
 
@@ -96,26 +85,27 @@ def live_claims(folder: Path) -> dict[str, dict[str, Any]]:
 
 @cache  # so that one which was itself abandoned is watched until it expires
 def _turn_to_break(path: Path) -> SoftFileLease:
-    return SoftFileLease(path.with_suffix(".turn"), lease_duration=LEASE_SECONDS, blocking=False)
+    return lease(path.with_suffix(".turn"), blocking=False)
 
 
 class RunLease:
     """This command's claim to a run."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lease = path, _lease(path)
+        self._path = path
+        self._lease = lease(path, heartbeat_interval=_SECONDS_BETWEEN_BEATS, thread_local=False, blocking=False)
         self._last_report = -_SECONDS_BETWEEN_BEATS
 
     @classmethod
     def take(cls, folder: Path, run_id: str) -> Self | None:
         """None if a living process holds the run."""
         _patiently(partial(folder.mkdir, parents=True, exist_ok=True))
-        lease = cls(folder.absolute() / f"{run_id}.lease")
-        with writing(lease._path):
-            if not _patiently(lease._acquire):
+        claim = cls(folder.absolute() / f"{run_id}.lease")
+        with writing(claim._path):
+            if not _patiently(claim._acquire):
                 return None
-        lease.report(None, None)
-        return lease
+        claim.report(None, None)
+        return claim
 
     def _acquire(self) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Atomic writes."""
+"""Atomic writes, and locks between processes."""
 
 import errno
 import json
@@ -7,10 +7,13 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
+
+if TYPE_CHECKING:
+    from filelock import SoftFileLease
 
 LEASE_SECONDS = 120  # of silence from another machine; its clock and its cache of the folder may both lag
 
@@ -66,6 +69,13 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
     """One top-level key a line: small, and still readable in a diff."""
     lines = [f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in values.items()]
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def lease(path: Path, **options: Any) -> "SoftFileLease":
+    """A lock that runs out when its holder falls silent. It needs no `flock`, which cluster file systems may lack."""
+    from filelock import SoftFileLease  # slow to import, and most commands take no lock
+
+    return SoftFileLease(path, lease_duration=LEASE_SECONDS, **options)
 
 
 def require_writable(folder: Path, argument: str) -> None:

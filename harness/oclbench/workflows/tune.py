@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import SoftFileLease
-
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import stoppable
 from oclbench.planning.plan import Plan, missing_runs
@@ -15,7 +13,7 @@ from oclbench.planning.unmatched import unmatched
 from oclbench.records.record import Record, saved_record
 from oclbench.specs.tuned import TunedSettings, load_tuned
 from oclbench.support.errors import require_extra
-from oclbench.support.files import LEASE_SECONDS, require_writable
+from oclbench.support.files import lease, require_writable
 from oclbench.workflows.executors import Local, Slurm, executor_for
 from oclbench.workflows.listener import Listener
 from oclbench.workflows.preflight import Preflight, try_out
@@ -80,7 +78,7 @@ def tune(request: TuneRequest, listener: Listener) -> TuneOutcome:
                     return TuneOutcome(campaign.searches, len(failed), logs)
                 for search in searches:
                     search.tell(records)
-    with SoftFileLease(request.out.with_name(f".{request.out.name}.lease"), lease_duration=LEASE_SECONDS):
+    with lease(request.out.with_name(f".{request.out.name}.lease")):
         _entries_in(request.out).updated([search.winner() for search in campaign.searches]).save(request.out)
     return TuneOutcome(campaign.searches)
 

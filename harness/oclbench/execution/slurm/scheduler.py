@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from filelock import SoftFileLease
-
 from oclbench.data.store import Store
 from oclbench.execution.claims import live_claims
 from oclbench.execution.job import JobConfig
@@ -37,7 +35,7 @@ from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
-from oclbench.support.files import LEASE_SECONDS, require_writable, write_text
+from oclbench.support.files import lease, require_writable, write_text
 
 Answer = TypeVar("Answer")
 _MOST_SECONDS_BETWEEN_POLLS = 15
@@ -87,8 +85,7 @@ class SlurmScheduler:
         """Those that nothing holds yet. Yields each array's id and its number of runs."""
         self._mount_inputs(specs)
         self._make_folders()
-        # A lease, since some Lustre and NFS mounts have no flock.
-        with SoftFileLease(self._folder / "submitting.lease", lease_duration=LEASE_SECONDS), stoppable():
+        with lease(self._folder / "submitting.lease"), stoppable():
             submitted = self._submit(self._unheld(specs, or_failed=True), known)
         yield from submitted
         if self.settings.sbatch.get("wait"):
