@@ -56,7 +56,7 @@ def test_a_fault_is_caught_and_named(name):
     check, message = CAUGHT_BY[name]
     Path("scale.txt").write_text("2")
     verdict = run_check(check, Probe(BROKEN[name]))
-    assert verdict.status == "failed", verdict.detail
+    assert verdict.status == ("warning" if check is determinism.method_is_deterministic else "failed"), verdict.detail
     assert message in verdict.detail
 
 

@@ -107,7 +107,7 @@ class Global(Pyramid):
 
 
 def test_networks_are_checked_and_what_trains_on_a_cpu_keeps_its_exit_status(bench, monkeypatch):
-    monkeypatch.setattr("oclbench.workflows.check.CHECKS", {DETERMINISM: CHECKS[DETERMINISM]})
+    monkeypatch.setattr("oclbench.checking.checks.CHECKS", {DETERMINISM: CHECKS[DETERMINISM]})
     Path("mine.py").write_text(NETWORKS)
     status, printed = bench("check", "--plugin", "mine.py")
     assert "in training, the gradient of adaptive average pooling (use avg_pool2d" in printed

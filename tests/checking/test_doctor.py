@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from oclbench import Method
-from oclbench.checking.doctor import checks, examination
-from oclbench.checking.doctor.checks import graph_equals_eager
+from oclbench.checking import agreement, doctor
+from oclbench.checking.agreement import graph_equals_eager
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
 from oclbench.training.registry import BUILT_IN, parts_of
@@ -53,13 +53,12 @@ class CannotCapture(SimulatedGraph):
 @pytest.fixture
 def judge(monkeypatch):
     def judged(name, graph=SimulatedGraph, **methods):
+        check = doctor.CHECKS[name]
         if name == "graphs":
-            simulated = dataclasses.replace(checks.CHECKS[name], of_method=partial(graph_equals_eager, new_graph=graph))
-            monkeypatch.setitem(checks.CHECKS, name, simulated)
-        protocol = checks.CHECKS[name].protocol
-        probes = {label: Probe(method, DEVICE, protocol, network="tiny") for label, method in methods.items()}
-        monkeypatch.setattr(checks, "_probes", lambda *_: probes)
-        return checks.judge(name, DEVICE, BUILT_IN)
+            check = dataclasses.replace(check, of_method=partial(graph_equals_eager, new_graph=graph))
+        probes = {label: Probe(method, DEVICE, check.protocol, network="tiny") for label, method in methods.items()}
+        monkeypatch.setattr(doctor, "_probes", lambda *_: probes)
+        return doctor.judge(check, DEVICE, BUILT_IN)
 
     return judged
 
@@ -73,11 +72,10 @@ def judge(monkeypatch):
         ("resume", BROKEN["hidden-state"], "a run resumed after step 3 ends differently"),
     ],
 )
-def test_a_faulty_method_is_named_with_a_remedy(judge, name, faulty, words):
+def test_a_faulty_method_is_named(judge, name, faulty, words):
     finding = judge(name, er=ER, mine=faulty)
     assert finding.status == "failed", finding
     assert finding.detail.startswith(f"mine: {words}"), finding
-    assert "bench check" in finding.remedy
 
 
 def test_rounding_passes_and_a_method_that_cannot_be_compared_is_named(judge):
@@ -89,7 +87,7 @@ def test_rounding_passes_and_a_method_that_cannot_be_compared_is_named(judge):
 
 def test_a_sampler_that_is_off_by_half_a_pixel_is_found(judge, monkeypatch):
     assert judge("augmentation").status == "ok"
-    views, sample = checks._views, torch.nn.functional.grid_sample
+    views, sample = agreement._views, torch.nn.functional.grid_sample
 
     def views_with_a_fault(augment, images, device):
         with monkeypatch.context() as patch:
@@ -98,7 +96,7 @@ def test_a_sampler_that_is_off_by_half_a_pixel_is_found(judge, monkeypatch):
                 patch.setattr(torch.nn.functional, "grid_sample", shifted)
             return views(augment, images, device)
 
-    monkeypatch.setattr(checks, "_views", views_with_a_fault)
+    monkeypatch.setattr(agreement, "_views", views_with_a_fault)
     finding = judge("augmentation")
     assert finding.status == "failed", finding
     assert "differs by" in finding.detail
@@ -115,33 +113,33 @@ def test_the_first_faulty_graph_ends_that_check(judge, graph, words):
     finding = judge("graphs", graph, er=ER, der=BUILT_IN.find_method("der"))
     assert finding.status == "failed", finding
     assert finding.detail.startswith(f"er: {words}"), finding
-    assert "--graphs" in finding.remedy
 
 
 def test_the_screen_on_a_cpu_says_what_it_skipped_and_names_a_plugin_that_fails(bench, monkeypatch):
     """The one test with real workers. Its plug-in spares them the other methods, and all but one cell of Table 1."""
     Path("mine.py").write_text(
         "import random\n"
-        "from oclbench.checking.doctor import checks\n"
+        "from oclbench.checking import doctor\n"
         "from oclbench_methods.er import ER\n"
-        "checks._subjects = lambda *_: [(name, name, {'network': 'tiny'}) for name in ('er', 'mine')]\n"
+        "doctor._subjects = lambda *_: [(name, name, {'network': 'tiny'}) for name in ('er', 'mine')]\n"
         "class Mine(ER):\n"
         "    name = 'mine'\n"
         "    def descend(self, loss):\n"
         "        super().descend(loss * random.SystemRandom().random())\n"
     )
-    monkeypatch.setattr(checks, "_subjects", checks._subjects)
-    runs = examination.table_1()
+    monkeypatch.setattr(doctor, "_subjects", doctor._subjects)
+    runs = doctor.table_1()
     assert len(runs) == 465
     cell = [
         run for run in runs if (run.setup.method, run.setup.data.name, run.setup.buffer) == ("fairocl", "cifar10", 200)
     ]
-    monkeypatch.setattr(examination, "table_1", lambda: cell)
+    monkeypatch.setattr(doctor, "table_1", lambda: cell)
     status, printed = bench("doctor", "--device", "cpu", "--plugin", "mine.py")
     assert status == 1, printed
     assert len(printed.splitlines()) <= 24, printed
     assert printed.count("it needs a GPU") == 3, printed
     assert "FAILED   A run repeats bit for bit: mine: two runs differ" in printed
+    assert "`bench check --plugin FILE` says more" in printed
     assert "Table 1 (5 runs) would take" in printed
     assert str(Path.cwd()) not in printed
 
@@ -156,6 +154,7 @@ def test_a_gpu_that_is_absent_or_has_no_driver_fails_the_first_check(bench, monk
     (check,) = found["checks"]
     assert status == 1
     assert not found["passed"]
+    assert list(check) == ["name", "claim", "status", "detail", "remedy"]
     assert check["name"] == "convolution"
     assert check["status"] == "failed"
     assert check["remedy"]

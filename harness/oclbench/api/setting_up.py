@@ -65,7 +65,7 @@ def check(
     """A row for each test of `bench check`, whose `status` is `ok`, `declared`, `skipped`, `warning` or `failed`."""
     from oclbench.workflows.check import check
 
-    return pd.DataFrame(map(vars, check(request_of(requests.CheckRequest, locals()), Notebook())))
+    return pd.DataFrame(each.check_row() for each in check(request_of(requests.CheckRequest, locals()), Notebook()))
 
 
 @naming_arguments
@@ -81,7 +81,7 @@ def doctor(
     from oclbench.workflows.doctor import doctor
 
     diagnosis = doctor(request_of(requests.DoctorRequest, locals()), Notebook())
-    frame = pd.DataFrame(vars(each) | {"remedy": in_python(each.remedy)} for each in diagnosis.checks)
+    frame = pd.DataFrame(each.doctor_row() | {"remedy": in_python(each.remedy)} for each in diagnosis.checks)
     frame.attrs = {name: value for name, value in vars(diagnosis).items() if name != "checks"}
     frame.attrs["passed"] = diagnosis.passed
     return frame

@@ -1,12 +1,26 @@
-"""The checks, each under the claim that it tests."""
+"""`bench check`: the checks, each under the claim that it tests, and what they are run on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from oclbench.checking import determinism, fair_play, guard, learning, repeatability
 from oclbench.checking.guard import GuardError
-from oclbench.checking.probe import CheckResult, Probe, UnrepeatableError, failed
+from oclbench.checking.probe import Probe, UnrepeatableError
+from oclbench.checking.results import CheckResult, failed
+from oclbench.networks import Architecture
+from oclbench.planning.keys import canonical, for_method
 from oclbench.specs.plugins import describe_error
+from oclbench.specs.runs import Setup
+from oclbench.support.errors import ArgumentError
+from oclbench.support.wording import spelt
+from oclbench.training.interface.add_on import AddOn
+from oclbench.training.interface.buffer import BufferPolicy
+from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import UndeclaredError
+from oclbench.training.registry import Registry
 from oclbench.training.state.snapshots import SnapshotError
 
 Check = Callable[[Probe], CheckResult]
@@ -32,7 +46,63 @@ CHECKS: dict[str, Check] = {
     "Its step is free of read-backs": guard.never_reads_back,
     DETERMINISM: determinism.method_is_deterministic,
 }
-POLICY_CHECKS = {claim: CHECKS[claim] for claim in (REPEATS, RESUMES, INPUTS)}
+_POLICY_CHECKS = {claim: CHECKS[claim] for claim in (REPEATS, RESUMES, INPUTS)}
+
+
+def run_checks(
+    registry: Registry,
+    methods: Sequence[str],
+    add_ons: Sequence[str],
+    settings: Mapping[str, Any],
+    data_folder: Path,
+    *,
+    prepare: Callable[[Setup], object],
+    on_result: Callable[[CheckResult], object],
+) -> list[CheckResult]:
+    """Checks the named methods (or `all`, or else the plug-ins'), and the plug-ins' networks and buffer policies.
+
+    If there are `settings`, `prepare` is first given each subject's setup, to get any pretrained weights ready.
+    """
+    is_all = "all" in map(str.lower, methods)
+    chosen, sgd, er = _methods(registry, methods, add_ons, is_all), registry.methods["sgd"], registry.methods["er"]
+    exact = canonical(settings, chosen or [er], registry)
+
+    def probe(method: type[Method], **own: Any) -> Probe:
+        new = partial(Probe, method, registry=registry, data_folder=data_folder, **for_method(exact, method) | own)
+        if exact:  # refused here if they are wrong, and not by each check in turn
+            prepare(new().spec().setup)
+        return new()
+
+    subjects = {method.name: (probe(method), CHECKS) for method in chosen}
+    for name in registry.architectures if is_all else registry.given(Architecture):
+        checks: dict[str, Check] = {
+            INPUTS: partial(repeatability.network_reads_only_declared_files, name=name),
+            DETERMINISM: partial(determinism.network_is_deterministic, name=name),
+        }
+        subjects[f"network {name}"] = probe(sgd), checks
+    for name in registry.given(BufferPolicy):
+        subjects[f"buffer policy {name}"] = probe(er, buffer_policy=name), _POLICY_CHECKS
+    if not subjects:
+        raise ArgumentError("method", "name one, or `all`, or give a file of your own with {other}.", "plugins")
+
+    results = []
+    for subject, (own_probe, checks) in subjects.items():
+        for claim, check in checks.items():
+            results.append(replace(run_check(check, own_probe), subject=subject, claim=claim))
+            on_result(results[-1])
+    return results
+
+
+def _methods(registry: Registry, named: Sequence[str], add_ons: Sequence[str], is_all: bool) -> list[type[Method]]:
+    """The methods and pairs to check. An add-on that is given no host is tried on ER."""
+    names = list(registry.methods) if is_all else named or registry.given(Method)
+    alone = [name for name in names if spelt(name, registry.add_ons) and not spelt(name, registry.methods)]
+    hosts, er = [registry.find_method(name) for name in names if name not in alone], registry.find_method("er")
+    if add_ons:
+        hosts = [registry.with_add_ons(host, stack) for host in hosts or [er] for stack in add_ons]
+    elif is_all or not named:
+        alone = list(registry.add_ons) if is_all else registry.given(AddOn)
+    return [*hosts, *(registry.with_add_ons(er, name) for name in alone)]
 
 
 def run_check(check: Check, probe: Probe, *, passing_on: tuple[type[Exception], ...] = ()) -> CheckResult:

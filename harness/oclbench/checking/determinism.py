@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
-from oclbench.checking.probe import STEPS, CheckResult, Probe, ok
+from oclbench.checking.probe import STEPS, Probe
+from oclbench.checking.results import CheckResult, ok
 from oclbench.networks import build_network
 from oclbench.training.device import CPU
 from oclbench.training.randomness import seeded
@@ -127,8 +128,8 @@ class Findings(TorchDispatchMode):
 
     def verdict(self) -> CheckResult:
         found = [f"in {place}, {refusal.what} ({refusal.remedy})" for refusal, place in self._found.items()]
-        # What fails this still trains on a CPU, and on a GPU with the mode off.
-        return CheckResult("failed", f"a GPU refuses, {'; '.join(found)}", only_warns=True) if found else ok()
+        # It only warns, since the method still trains on a CPU, and on a GPU with the mode off.
+        return CheckResult("warning", f"a GPU refuses, {'; '.join(found)}") if found else ok()
 
 
 def method_is_deterministic(probe: Probe) -> CheckResult:

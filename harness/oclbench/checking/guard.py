@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
-from oclbench.checking.probe import STEPS, CheckResult, Probe, declared, ok
+from oclbench.checking.probe import STEPS, Probe, declared
 from oclbench.checking.repeatability import saved_and_loaded
+from oclbench.checking.results import CheckResult, ok
 from oclbench.training.interface.needs import Need
 
 # Each waits for the device, to check an error code or to learn a value or a size.

@@ -1,17 +1,17 @@
-"""A short run of a method on the digits, which a check can vary and look into, and what a check can find."""
+"""A short run of a method on the digits, which a check can vary and look into."""
 
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from oclbench.checking.results import CheckResult, failed
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
 from oclbench.specs.backbones import is_pretrained
@@ -33,23 +33,6 @@ _SMALL = {"width": 4, "replay_batch": 12, "augmentation": "crop-flip"}
 _LARGEST_BATCH = 6
 
 Hook = Callable[[Learner], object]
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """`declared` is an exception to the rule that the method owns up to in its `needs`."""
-
-    status: Literal["ok", "declared", "skipped", "failed"]
-    detail: str = ""
-    only_warns: bool = False  # a failure that the user can work around, so it sets no exit status
-
-
-def ok(detail: str = "") -> CheckResult:
-    return CheckResult("ok", detail)
-
-
-def failed(detail: str) -> CheckResult:
-    return CheckResult("failed", detail)
 
 
 def declared(need: Need, detail: str = "") -> CheckResult:

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import STEPS, CheckResult, Probe, failed, ok
+from oclbench.checking.probe import STEPS, Probe
+from oclbench.checking.results import CheckResult, failed, ok
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.siblings import SourceImporter

@@ -1,7 +1,7 @@
 """Tests a device, here or in a Slurm job."""
 
-from oclbench.checking.doctor.examination import Examination
-from oclbench.checking.doctor.findings import Diagnosis, Finding
+from oclbench.checking.doctor import Examination
+from oclbench.checking.results import CheckResult, Diagnosis
 from oclbench.data.store import Store
 from oclbench.execution.job import JobConfig
 from oclbench.execution.signals import stoppable
@@ -36,4 +36,4 @@ def doctor(request: DoctorRequest, listener: Listener) -> Diagnosis:
         if not submitted:
             raise
         remedy = "Check the container, the time limit, and the site file's `setup`"
-        return Diagnosis(checks=[Finding("job", "A Slurm job runs oclbench", "failed", str(error), remedy)])
+        return Diagnosis(checks=[CheckResult("failed", str(error), "job", "A Slurm job runs oclbench", remedy)])

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from oclbench.support.reporter import Reporter
 
 if TYPE_CHECKING:  # most need torch, and a front is built before that is imported
-    from oclbench.checking.doctor.findings import Diagnosis
+    from oclbench.checking.results import CheckResult, Diagnosis
     from oclbench.execution.schedule import Schedule
     from oclbench.records.record import Record
     from oclbench.specs.runs import RunSpec
     from oclbench.tuning.search import Search
-    from oclbench.workflows.check import Checked
 
 
 class Listener(Reporter):
@@ -49,7 +48,7 @@ class Listener(Reporter):
     def stopped(self, saved: Mapping[str, float | None]) -> None:
         """For each run with no record yet, the share that its checkpoint holds."""
 
-    def checked(self, check: Checked) -> None:
+    def checked(self, check: CheckResult) -> None:
         pass
 
     def examined(self, diagnosis: Diagnosis) -> None:

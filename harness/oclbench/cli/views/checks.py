@@ -1,12 +1,9 @@
 """What `bench check` and `bench doctor` show."""
 
-import dataclasses
-
 from oclbench.checking.checks import DETERMINISM
-from oclbench.checking.doctor.findings import Diagnosis
+from oclbench.checking.results import CheckResult, Diagnosis
 from oclbench.cli.views.output import Terminal, print_json
 from oclbench.support.wording import counted, duration
-from oclbench.workflows.check import Checked
 
 _STYLES = {"ok": "green", "declared": "yellow", "skipped": "yellow", "warning": "bold yellow", "failed": "bold red"}
 _WARNING = (
@@ -25,13 +22,13 @@ class _Checklist(Terminal):
 class CheckView(_Checklist):
     _subject = ""
 
-    def checked(self, check: Checked) -> None:
+    def checked(self, check: CheckResult) -> None:
         if check.subject != self._subject:
             self._subject = check.subject
             self.console.print(check.subject, style="bold")
         self._line(check.status, check.claim, check.detail, "  ")
 
-    def conclude(self, found: list[Checked]) -> None:
+    def conclude(self, found: list[CheckResult]) -> None:
         warned = [each.subject for each in found if (each.status, each.claim) == ("warning", DETERMINISM)]
         failed = [each.subject for each in found if each.status == "failed"]
         if warned:
@@ -57,7 +54,7 @@ class DoctorView(_Checklist):
 
     def conclude(self, diagnosis: Diagnosis) -> None:
         if self.as_json:
-            print_json({"passed": diagnosis.passed} | dataclasses.asdict(diagnosis))
+            print_json(diagnosis.as_json())
             return
         self.examined(diagnosis)
         self.say("")

@@ -1,0 +1,227 @@
+"""`bench doctor`: tests a device before a long job. It works in workers like a run's, so a crash is reported too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from oclbench.checking import agreement, repeatability
+from oclbench.checking.agreement import NotComparableError
+from oclbench.checking.checks import Check, run_check
+from oclbench.checking.probe import Probe
+from oclbench.checking.results import CheckResult, Diagnosis, failed
+from oclbench.data.store import Store
+from oclbench.execution.estimate import estimate_seconds
+from oclbench.execution.local.pool import Pool, free_memory, measure_memory
+from oclbench.execution.local.worker import Worker
+from oclbench.execution.slots import Slot, make_slots
+from oclbench.planning.plan import make_plan
+from oclbench.planning.request import Request
+from oclbench.specs.runs import RunSpec
+from oclbench.support.errors import InputError, first_line, without_folders
+from oclbench.support.values import grouped
+from oclbench.support.wording import some
+from oclbench.training.device import CPU, configure, device_name, require_usable
+from oclbench.training.recording.environment import environment
+from oclbench.training.registry import Registry
+
+_MOST_NAMED = 4
+_SMALL_NETWORK = {"network": "tiny"}
+_OTHER_SOFTWARE = "Try another GPU, driver or PyTorch version, and report this screen as a bug"
+_OWN_METHOD = "For a method of your own, `bench check --plugin FILE` says more"
+_MORE_MEMORY = "If memory ran out, choose a larger or emptier device, or leave out a dataset with `bench run --dataset`"
+
+
+@dataclass(frozen=True)
+class DeviceCheck:
+    """A claim about the device, the remedy if it is false, and the check that each method must pass for it."""
+
+    claim: str
+    remedy: str
+    of_method: Check | None = None  # None for the augmentation, which involves no method
+    needs_gpu: bool = True
+    protocol: str = "fairocl"
+    without_tf32: bool = False
+    left_out: str = "unable to run on its settings"  # what holds for the methods that it cannot judge
+    ends_at_a_failure: bool = False
+
+
+CHECKS = {
+    "augmentation": DeviceCheck("The augmentation agrees with the CPU's", f"Do not train here. {_OTHER_SOFTWARE}"),
+    "steps": DeviceCheck(
+        "Each method's steps agree with the CPU's (TF32 off)",
+        f"Do not train these here. {_OTHER_SOFTWARE}. {_OWN_METHOD}",
+        agreement.steps_agree,
+        protocol="demo",  # it uses SGD; Adam would turn a gradient's rounding into a whole step
+        without_tf32=True,
+        left_out="drawing from torch's generators",
+    ),
+    "repeat": DeviceCheck(
+        "A run repeats bit for bit", f"{_OWN_METHOD}. {_OTHER_SOFTWARE}", repeatability.repeats, needs_gpu=False
+    ),
+    "resume": DeviceCheck(
+        "A run resumes bit for bit", f"{_OWN_METHOD}. {_OTHER_SOFTWARE}", repeatability.resumes, needs_gpu=False
+    ),
+    "graphs": DeviceCheck(
+        "A captured graph equals eager steps",
+        "Leave out --graphs; runs without it are not affected",
+        agreement.graph_equals_eager,
+        left_out="never captured",
+        ends_at_a_failure=True,  # a failed capture can break CUDA for the methods after it
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Examination:
+    """The doctor's work, as a value that can be called here or sent to a Slurm job."""
+
+    registry: Registry
+    device: str
+    threads: int
+
+    def __call__(self, show: Callable[[Diagnosis], None] = lambda _: None) -> Diagnosis:
+        """Runs every check. `show` is called after each, so that a job which runs out of time has said what it knew."""
+        diagnosis = Diagnosis(environment=environment(CPU))
+        try:
+            pool = Pool(make_slots(self.device, None, self.threads, one_per_device=False))
+        except InputError as error:
+            diagnosis.checks.append(_convolution(str(error)))
+            return diagnosis
+        try:
+            _try_devices(pool, diagnosis)
+            if pool.usable:
+                for name in CHECKS:
+                    show(diagnosis)
+                    diagnosis.checks.append(self._check(name, pool.usable[0]))
+                show(diagnosis)
+                _measure(pool, diagnosis)
+        finally:
+            pool.stop()
+        return diagnosis
+
+    def _check(self, name: str, worker: Worker) -> CheckResult:
+        check = CHECKS[name]
+        if check.needs_gpu and worker.slot.gpu is None:
+            return CheckResult("skipped", "it needs a GPU", name, check.claim)
+        try:
+            result = worker.submit(_judge_in_worker, name, worker.slot, self.registry).result()
+        except Exception as error:
+            result = failed(_cause(error))
+        if result.status != "failed":
+            return CheckResult(result.status, result.detail, name, check.claim)
+        worker.stop()  # after a CUDA error, a process is of no further use
+        return CheckResult("failed", result.detail, name, check.claim, check.remedy)
+
+
+def _try_devices(pool: Pool, diagnosis: Diagnosis) -> None:
+    """Tries a convolution on every GPU. Those that fail are named by number, since a UUID identifies the machine."""
+    reasons, gpus = pool.try_gpus(), [worker.slot.gpu for worker in pool.workers]
+    places = grouped((place for place, gpu in enumerate(gpus) if gpu in reasons), lambda place: reasons[gpus[place]])
+    troubles = [f"GPU {', '.join(map(str, numbers))}: {reason}" for reason, numbers in places.items()]
+    diagnosis.gpus = len(pool.gpus - {None})
+    for worker in pool.usable[:1]:
+        try:
+            diagnosis.device, diagnosis.environment = worker.submit(_describe, worker.slot).result()
+        except Exception as error:
+            troubles.append(f"{_cause(error)}. Reinstall PyTorch")
+            for each in pool.usable:
+                pool.retire(each, troubles[-1])
+    diagnosis.checks.append(_convolution(". ".join(troubles)))
+
+
+def _convolution(trouble: str) -> CheckResult:
+    """The first check's result. The first sentence of `trouble` is the cause, and the rest is the remedy."""
+    cause, _, remedy = trouble.removesuffix(".").partition(". ")
+    return CheckResult("failed" if trouble else "ok", cause, "convolution", "The device runs a convolution", remedy)
+
+
+def _describe(slot: Slot) -> tuple[str, dict[str, str]]:
+    require_usable(slot.device)
+    return device_name(slot.device), environment(slot.device)
+
+
+def _cause(error: Exception) -> str:
+    return _shareable(f"{type(error).__name__}: {first_line(error)}")
+
+
+def _shareable(text: str) -> str:
+    return without_folders(text)[:240].removesuffix(".")
+
+
+def _judge_in_worker(name: str, slot: Slot, registry: Registry) -> CheckResult:
+    configure(slot.device, slot.threads)
+    return judge(CHECKS[name], slot.device, registry)
+
+
+def judge(check: DeviceCheck, device: torch.device, registry: Registry) -> CheckResult:
+    """Runs a check on every method, and sums up the results in one."""
+    if check.of_method is None:
+        return agreement.augmentation_agrees(device)
+    judged, others = {}, []
+    for label, probe in _probes(device, check.protocol, check.without_tf32, registry).items():
+        try:
+            judged[label] = result = run_check(check.of_method, probe, passing_on=(NotComparableError, InputError))
+        except (NotComparableError, InputError):
+            others.append(label)
+            continue
+        if check.ends_at_a_failure and result.status == "failed":
+            break
+    if failures := [label for label, result in judged.items() if result.status in ("failed", "skipped")]:
+        return failed(f"{some(failures, _MOST_NAMED)}: {_shareable(judged[failures[0]].detail)}")
+    left_out = f"; {check.left_out}: {some(others, _MOST_NAMED)}" if others else ""
+    return CheckResult("ok" if judged else "skipped", f"{len(judged)} methods and variants{left_out}")
+
+
+@cache  # a probe keeps its plain run, with which three checks compare
+def _probes(device: torch.device, protocol: str, without_tf32: bool, registry: Registry) -> dict[str, Probe]:
+    exact = {"tf32": False} if without_tf32 else {}
+    return {
+        label: Probe(registry.find_method(name), device, protocol, registry, Path(), **own | exact)
+        for label, name, own in _subjects(device, registry)
+    }
+
+
+def _subjects(device: torch.device, registry: Registry) -> list[tuple[str, str, dict[str, Any]]]:
+    """Each method on a small network, the variants with kernels of their own, and the networks that runs use."""
+    full_size = [("er on resnet18", "er", {"network": "resnet18", "width": 0})]
+    return [
+        *((name, name, _SMALL_NETWORK) for name in registry.methods),
+        *((f"er+{name}", f"er+{name}", _SMALL_NETWORK) for name in registry.add_ons),
+        ("grouped fairocl", "fairocl", _SMALL_NETWORK | {"gradients": "grouped"}),
+        *((f"er on {name}", "er", {"network": name}) for name in registry.architectures),
+        *(full_size if device.type == "cuda" else []),
+    ]
+
+
+def _measure(pool: Pool, diagnosis: Diagnosis) -> None:
+    worker, runs = pool.usable[0], table_1()
+    try:
+        diagnosis.runs_at_once, seconds = worker.submit(_capacity, runs, worker.slot, len(pool.usable)).result()
+    except Exception as error:
+        diagnosis.checks.append(
+            CheckResult("failed", _cause(error), "capacity", "Table 1 can be measured", _MORE_MEMORY)
+        )
+    else:
+        diagnosis.table_1_runs, diagnosis.table_1_seconds = len(runs), seconds / len(pool.usable)
+
+
+def table_1() -> list[RunSpec]:
+    with TemporaryDirectory() as no_data:
+        return make_plan(Request(tables=["1"]), Store(Path(no_data))).runs
+
+
+def _capacity(runs: list[RunSpec], slot: Slot, cpu_slots: int) -> tuple[dict[str, int], float]:
+    """In a worker: how many runs of FairOCL fit, by dataset; and the seconds of all the runs, one after another."""
+    setups = list({run.setup.id: run.setup for run in runs}.values())
+    largest = {setup.data.name: setup for setup in setups if setup.method == "fairocl"}
+    fit = {
+        name: max(1, measure_memory(setup, slot).how_many_fit(free_memory(slot))) if slot.gpu else cpu_slots
+        for name, setup in largest.items()
+    }
+    seconds = estimate_seconds(setups, slot, quickly=slot.gpu is None)
+    return fit, sum(seconds[run.setup.id] for run in runs)

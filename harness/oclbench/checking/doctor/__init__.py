@@ -1,1 +1,0 @@
-"""`bench doctor`: whether a device can be trusted with a night's work."""
