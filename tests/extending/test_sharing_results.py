@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fakes import finish, planned
 from oclbench.records.record import Record
-from oclbench.training.recording import loggers as watchers
+from oclbench.training import loggers as watchers
 from support import run_of, saved_records
 
 RUN = ["run", "--protocol", "demo", "--method", "fairocl", "--dataset", "micro", "--buffer", 20, "--seeds", 1]

@@ -7,7 +7,7 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from oclbench.training.recording.loggers import Logger
+from oclbench.training.loggers import Logger
 from support import run_of
 
 

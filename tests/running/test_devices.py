@@ -357,7 +357,7 @@ def test_tf32_and_deterministic_kernels_follow_the_settings(monkeypatch, tf32, c
 
 
 def test_a_record_names_the_driver_and_cudnn(monkeypatch):
-    from oclbench.training.recording.environment import environment
+    from oclbench.training.device import environment
 
     Path("nvidia-smi").write_text("#!/bin/sh\necho 580.65.06\necho 580.65.06\n")
     Path("nvidia-smi").chmod(0o755)

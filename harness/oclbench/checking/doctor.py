@@ -25,8 +25,7 @@ from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError, first_line, without_folders
 from oclbench.support.values import grouped
 from oclbench.support.wording import some
-from oclbench.training.device import CPU, configure, device_name, require_usable
-from oclbench.training.recording.environment import environment
+from oclbench.training.device import CPU, configure, device_name, environment, require_usable
 from oclbench.training.registry import Registry
 
 _MOST_NAMED = 4

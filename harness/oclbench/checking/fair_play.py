@@ -9,7 +9,7 @@ from oclbench.checking.results import CheckResult, failed, ok
 from oclbench.training.evaluation import predicting
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 from oclbench.training.state.walk import held, kept_bytes
 from oclbench.training.stream import Rows
 

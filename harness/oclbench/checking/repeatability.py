@@ -19,7 +19,7 @@ from oclbench.specs.runs import Setup
 from oclbench.specs.siblings import SourceImporter
 from oclbench.training.device import CPU
 from oclbench.training.learner import Learner
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.state.clones import first_difference
 

@@ -26,6 +26,7 @@ from oclbench.support.files import write_text
 from oclbench.training.device import (
     configure,
     device_name,
+    environment,
     failed_allocations,
     release_memory,
     require_usable,
@@ -34,9 +35,8 @@ from oclbench.training.device import (
 from oclbench.training.dry_run import warm_up
 from oclbench.training.features import FeatureCache
 from oclbench.training.interface.needs import Need
+from oclbench.training.loggers import Logger
 from oclbench.training.loop import Run, UnfitStateError
-from oclbench.training.recording.environment import environment
-from oclbench.training.recording.loggers import Logger
 from oclbench.training.registry import method_of
 from oclbench.training.state.checkpoints import Checkpoints
 from oclbench.training.trained import keep_model

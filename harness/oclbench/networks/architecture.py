@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from oclbench.networks.modes import evaluating
-from oclbench.networks.network import Network, Resize, Stages, Standardise
+from oclbench.networks.network import Network, Resize, Stages, Standardise, evaluating
 from oclbench.specs.settings import Settings
 
 

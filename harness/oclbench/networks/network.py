@@ -1,7 +1,7 @@
-"""A network, as a method sees it."""
+"""A network as a method sees it, and the layers and modes that every network shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
@@ -10,10 +10,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm  # the only base of all its kinds
 
 from oclbench.networks.hooks import Owner, Twins, brought_in, reached
 from oclbench.networks.loans import is_untouched, shared_copy, touch
-from oclbench.networks.modes import evaluating
 from oclbench.specs.settings import Settings
 
 Stages = Sequence[tuple[nn.Module, int]]  # the last layer of each, and its channels
@@ -181,3 +181,33 @@ class Resize(nn.Module):
         if images.shape[-2:] == self._size:
             return images
         return F.interpolate(images, self._size, mode=self._interpolation, antialias=True)
+
+
+@contextmanager
+def evaluating(layers: Iterable[nn.Module]) -> Iterator[None]:
+    """Afterwards each layer has its own mode again. `train()` would also thaw those that were frozen."""
+    modes = {layer: layer.training for layer in layers}
+    for layer in modes:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+def tolerate_lone_values(layers: Iterable[object]) -> None:
+    """BatchNorm cannot standardise one value a channel by itself. For such a pass, it uses its running statistics."""
+    for layer in layers:
+        if isinstance(layer, _BatchNorm):
+            layer.register_forward_pre_hook(_rest)
+            layer.register_forward_hook(_wake, always_call=True)
+
+
+def _rest(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    if layer.training and inputs and inputs[0].numel() == inputs[0].shape[1]:
+        vars(layer).update(training=False, _is_resting=True)
+
+
+def _wake(layer: nn.Module, *_: object) -> None:
+    layer.training |= vars(layer).pop("_is_resting", False)

@@ -12,7 +12,7 @@ from oclbench.specs.settings import Options, Settings, owner_and_name, task_size
 from oclbench.support.errors import InputError
 from oclbench.support.wording import choose, spelt
 from oclbench.training.interface.method import Method
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 from oclbench.training.registry import Registry
 
 

@@ -14,7 +14,7 @@ from oclbench.support.errors import InputError
 from oclbench.support.wording import spelt, unknown
 from oclbench.training.device import CPU
 from oclbench.training.dry_run import DryRun
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import Registry, method_of
 from oclbench.training.stream import expected_steps

@@ -17,7 +17,7 @@ from oclbench.support.validation import validate
 from oclbench.support.wording import choose, spelt
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
-from oclbench.training.pairs.pair import own_options, split_pair
+from oclbench.training.pair import own_options, split_pair
 from oclbench.training.registry import BUILT_IN, Registry, built_in_methods
 from oclbench.training.stream import disjoint_classes, expected_steps, smallest_task
 

@@ -15,7 +15,7 @@ from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.support.wording import did_you_mean, spelt
 from oclbench.training.interface.add_on import AddOn
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 
 Chosen = Sequence[tuple[ResolvedTable, CellAddress]]
 

@@ -1,13 +1,16 @@
-"""All that differs between a CPU and a CUDA device, and whether a device can train at all."""
+"""All that differs between a CPU and a CUDA device, whether a device can train at all, and its software's versions."""
 
 import gc
+import json
 import os
 import platform
 import re
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,6 @@ from torch.nn import functional as F
 from oclbench.specs.settings import Settings
 from oclbench.support.errors import first_line, without_folders
 from oclbench.training.graphs.tape import placed
-from oclbench.training.recording.environment import driver_version
 
 CPU = torch.device("cpu")
 _OTHER_BUILD = 'install a PyTorch built for it; see "Drivers and cards" in docs/clusters.md'
@@ -42,6 +44,7 @@ _OTHERWISE = (
     "Check `nvidia-smi`, and that no other CUDA or cuDNN is on LD_LIBRARY_PATH; or choose another with --device. "
     f"For an old card or driver, {_OTHER_BUILD}"
 )
+_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -162,3 +165,49 @@ def _convolve(device: torch.device) -> None:
     (maps @ torch.ones(maps.shape[1], 2, device=device)).sum().backward()
     if not (maps.eq(72).all() and kernels.grad is not None and kernels.grad.eq(64).all()):
         raise RuntimeError("its result is wrong")
+
+
+@cache
+def environment(device: torch.device) -> dict[str, str]:
+    found = {
+        "oclbench": metadata.version("oclbench"),
+        "commit": _commit(),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+        **(_gpu_software() if device.type == "cuda" else {}),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    return {name: str(value) for name, value in found.items() if value}
+
+
+def _gpu_software() -> dict[str, object]:
+    return {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version(), "driver": driver_version()}
+
+
+def driver_version() -> str | None:
+    """NVIDIA's. It answers even where CUDA cannot start."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _commit() -> str | None:
+    """The commit of oclbench itself, never of a repository that it happens to be installed in."""
+    if _PACKAGE.parent.name != "harness":
+        origin = json.loads(metadata.distribution("oclbench").read_text("direct_url.json") or "{}")
+        commit: str | None = origin.get("vcs_info", {}).get("commit_id")
+        return commit
+    checkout = _PACKAGE.parents[1]
+    git = ["git", f"--git-dir={checkout / '.git'}", "--no-optional-locks"]
+    try:
+        head, changes = (
+            subprocess.run([*git, *command], cwd=checkout, capture_output=True, text=True, check=True).stdout
+            for command in (["rev-parse", "HEAD"], ["status", "--porcelain", "harness", "methods"])
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return head.strip() + ("-modified" if changes else "")

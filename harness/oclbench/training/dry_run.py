@@ -2,6 +2,7 @@
 
 import dataclasses
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,12 +10,16 @@ import torch
 from oclbench.data.store import Dataset, Split
 from oclbench.networks.known_images import known
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.training.device import choose_kernels
+from oclbench.support.errors import SetupError
+from oclbench.training.device import CPU, choose_kernels
 from oclbench.training.evaluation import batch_size_for, predicting
 from oclbench.training.feed import FeaturedSplit
+from oclbench.training.interface.add_on import NoOptimiserError
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
 from oclbench.training.learner import Learner
+from oclbench.training.pair import Pair
+from oclbench.training.randomness import seeded
 from oclbench.training.registry import network_of
 from oclbench.training.stream import Rows
 
@@ -24,6 +29,8 @@ _TINY_NETWORK = {"network": "tiny", "width": 4, "input_size": 0, "precision": "f
 _PLAIN_STREAM = {"epochs": 1, "validation": 0.0, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
 _MOST_STEPS = 8
 _MOST_SIZES = 256
+_STEPS = 4
+_LARGEST = {"batch_size": 4, "replay_batch": 8}
 
 
 class DryRun:
@@ -119,3 +126,30 @@ def _pass_each_size(learner: Learner, most: int) -> None:
     for count in range(most, 0, -1):
         batch = learner.feed.batch(np.arange(count) % len(learner.feed.labels))
         learner.method.cross_entropy(batch).backward()
+
+
+def require_first_step(learner: Learner) -> None:
+    """On two images. Any other error than the method's refusal is the run's to meet and to log."""
+    try:
+        with seeded(0, "trial", CPU):
+            learner.step(learner.stream.phases[0][0][:2])
+    except Exception as error:
+        if isinstance(error, SetupError):
+            raise
+
+
+def require_fit(setup: Setup, pair: type[Pair]) -> None:
+    """Any other error is the run's to meet and to log: it may come from the miniature alone."""
+    sizes = {name: min(getattr(setup.settings, name), most) for name, most in _LARGEST.items()}
+    setup, learner = replace(setup, settings=setup.settings.model_copy(update=sizes)), None
+    try:
+        with seeded(0, "trial", CPU):
+            learner = DryRun(setup, pair, CPU).learner
+            learner.train(until=_STEPS)
+    except Exception as error:
+        if isinstance(error, SetupError if learner else NoOptimiserError):  # `setup` may object to the tiny network
+            raise
+        return
+    assert isinstance(learner.method, Pair)
+    if misfit := learner.method.misfit():
+        raise SetupError(f"{misfit} Name the other methods with --method.")

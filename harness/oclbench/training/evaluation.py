@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from oclbench.networks.modes import evaluating
+from oclbench.networks.network import evaluating
 from oclbench.records.record import PREDICTOR_ADVICE
 from oclbench.training.feed import Feed
 from oclbench.training.interface.method import Method, Predictor

@@ -12,8 +12,7 @@ from oclbench.data.store import Dataset
 from oclbench.networks import Network
 from oclbench.networks.architecture import Pixels
 from oclbench.networks.hooks import count_hooks
-from oclbench.networks.modes import tolerate_lone_values
-from oclbench.networks.network import IN_STEP
+from oclbench.networks.network import IN_STEP, tolerate_lone_values
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.training.feed import Feed
 from oclbench.training.interface.buffer import Buffer
@@ -27,11 +26,11 @@ from oclbench.training.randomness import (
     set_torch_random_state,
     torch_random_state,
 )
-from oclbench.training.recording.traces import Meter, Tracer
 from oclbench.training.registry import BUILT_IN, Registry, network_of
 from oclbench.training.state.snapshots import SnapshotError, capture, restore
 from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows, Stream
+from oclbench.training.traces import Meter, Tracer
 
 
 def _metered_network(setup: Setup, device: torch.device, meter: Meter) -> Network:

@@ -24,7 +24,7 @@ from oclbench.training.interface import buffer
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.buffer import BufferPolicy
 from oclbench.training.interface.method import Method
-from oclbench.training.pairs.pair import paired, split_pair
+from oclbench.training.pair import paired, split_pair
 
 ENTRY_POINTS = "oclbench.plugins"
 _PACKAGE = "oclbench_methods"

@@ -21,9 +21,8 @@ from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
-from oclbench.training.dry_run import DryRun
-from oclbench.training.pairs.pair import Pair
-from oclbench.training.pairs.trial import require_first_step, require_fit
+from oclbench.training.dry_run import DryRun, require_first_step, require_fit
+from oclbench.training.pair import Pair
 from oclbench.training.registry import Registry, method_of
 from oclbench.workflows.backbones import backbone_notes, ready_backbones
 from oclbench.workflows.plugins import load_plugins

@@ -14,7 +14,6 @@ from oclbench.execution.claims import live_claims
 from oclbench.execution.job import JobConfig
 from oclbench.execution.signals import stoppable
 from oclbench.execution.slots import check_spelling
-from oclbench.execution.slurm.job import SlurmJob
 from oclbench.execution.slurm.queue import (
     JobLimitError,
     QueuedJob,
@@ -30,7 +29,7 @@ from oclbench.execution.slurm.queue import (
 )
 from oclbench.execution.slurm.script import ScriptWriter
 from oclbench.execution.slurm.settings import SlurmSettings
-from oclbench.execution.slurm.task import Question, save_tasks
+from oclbench.execution.slurm.task import Question, SlurmJob, save_tasks
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oclbench.execution.job import JobConfig
-from oclbench.execution.slurm.job import REQUEUE
 from oclbench.execution.slurm.queue import JOB_NAME, log_file
 from oclbench.execution.slurm.settings import Options, SlurmSettings, as_flags, over, resources, with_gpus
+from oclbench.execution.slurm.task import REQUEUE
 from oclbench.support.errors import InputError
 
 _PYTHON_IN_THE_IMAGE = "/opt/venv/bin/python"

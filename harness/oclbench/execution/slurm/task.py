@@ -1,16 +1,75 @@
-"""Carries work to a compute node in a pickle. The batch script runs this module, with that file and its own place."""
+"""What a Slurm job does, and the pickle that carries it there. The batch script runs this module."""
 
 import copyreg
 import io
+import os
 import pickle
+import signal
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
-from oclbench.execution.slurm.job import refuse
-from oclbench.support.errors import InputError
+from oclbench.execution.job import JobConfig
+from oclbench.execution.local.scheduler import LocalScheduler
+from oclbench.execution.signals import stoppable
+from oclbench.execution.slots import make_slots
+from oclbench.execution.slurm.queue import REFUSAL
+from oclbench.records.record import Record
+from oclbench.specs.runs import RunSpec
+from oclbench.support.errors import InputError, Stopped
 from oclbench.support.files import replacing
+
+REQUEUE = 99  # the exit status on which the batch script requeues its job
+
+
+def refuse(error: Exception) -> NoReturn:
+    """On one line, which `bench status` finds in the log."""
+    print(REFUSAL + " ".join(str(error).split()))
+    sys.exit(2)
+
+
+class _Log:
+    def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
+        """`bench status` reads progress from the claims."""
+
+    def hung(self, run: RunSpec, is_hung: bool) -> None:
+        """A note says so too."""
+
+    def note(self, run: RunSpec, text: str) -> None:
+        print(f"{run.id} {text}")
+
+    def finish(self, record: Record) -> None:
+        print(f"{record.id} {record.status} {record.error or ''}")
+
+
+@dataclass(frozen=True)
+class SlurmJob:
+    """The runs of one Slurm job. Calling it trains them, and exits with a status that the batch script acts on."""
+
+    specs: list[RunSpec]
+    known: dict[str, Record]
+    config: JobConfig
+    device: str
+    threads: int
+    side_by_side: int
+
+    def __call__(self) -> None:
+        if self.device == "cpu" and os.environ.get("SLURM_JOB_GPUS"):
+            print("This job holds a GPU and trains on the CPU, as --device cpu or --gpus 0 asked.")
+        count = min(len(self.specs), self.side_by_side)
+        try:
+            slots = make_slots(self.device, count, self.threads, one_per_device=False)
+            with stoppable(), LocalScheduler(slots, self.config) as scheduler:
+                records = scheduler.run(self.specs, self.known, _Log())
+        except (InputError, OSError) as error:
+            refuse(error)
+        except Stopped as stop:
+            print(f"Stopped by {signal.Signals(stop.signal).name}.")
+            sys.exit(REQUEUE if stop.signal == signal.SIGUSR2 else 128 + stop.signal)
+        if any(record.status != "done" for record in records.values()):
+            sys.exit(1)
 
 
 @dataclass(frozen=True)

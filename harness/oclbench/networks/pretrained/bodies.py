@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from oclbench.networks.architecture import count_features
 from oclbench.networks.known_images import features_of
 from oclbench.networks.loans import Loan, is_untouched, touch, unshare
-from oclbench.networks.modes import evaluating
-from oclbench.networks.network import Network, Pretrained, Resize, Stages, Standardise
+from oclbench.networks.network import Network, Pretrained, Resize, Stages, Standardise, evaluating
 from oclbench.networks.pretrained.models import load_model
 from oclbench.specs.backbones import Backbone
 from oclbench.specs.settings import Settings

@@ -16,10 +16,10 @@ from oclbench.training.graphs.cuda_graph import CudaGraph
 from oclbench.training.graphs.tape import Tape, UncapturableError
 from oclbench.training.interface.needs import Need
 from oclbench.training.learner import Learner
-from oclbench.training.recording.traces import Traced
 from oclbench.training.state.clones import State, first_difference, freeze, present_state, thaw
 from oclbench.training.state.walk import held, host_facts
 from oclbench.training.stream import Rows
+from oclbench.training.traces import Traced
 
 CHECKED_STEPS = 3
 _SETTLING_STEPS = 2  # an optimiser makes its state in the first

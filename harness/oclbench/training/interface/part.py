@@ -25,8 +25,8 @@ from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.needs import Need, UndeclaredError
 from oclbench.training.randomness import generator
-from oclbench.training.recording.traces import ABSENT, Tracer
 from oclbench.training.stream import Rows, Stream
+from oclbench.training.traces import ABSENT, Tracer
 
 
 class Draws:

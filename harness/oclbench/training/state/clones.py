@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oclbench.training.learner import Learner
-from oclbench.training.recording.traces import Traced
+from oclbench.training.traces import Traced
 
 State = dict[str, Any]
 

@@ -18,9 +18,9 @@ from oclbench.training.interface.buffer import BufferView
 from oclbench.training.interface.method import Method, Predictor
 from oclbench.training.interface.needs import Need
 from oclbench.training.interface.part import Context, Part
-from oclbench.training.pairs.watcher import Altered, Turns, Watcher
 from oclbench.training.randomness import generator, seeded
 from oclbench.training.state.walk import held
+from oclbench.training.watcher import Altered, Turns, Watcher
 
 _LEAVE_OUT = "Name the other methods with --method."
 

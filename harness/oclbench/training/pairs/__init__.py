@@ -1,1 +1,0 @@
-"""A method with add-ons, which the rest of the core takes for one method."""

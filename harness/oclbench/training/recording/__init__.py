@@ -1,1 +1,0 @@
-"""What is noted about a run while it trains."""
