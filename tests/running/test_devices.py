@@ -15,10 +15,9 @@ import torch
 from fakes import RESULTS
 from oclbench.execution import job as job_module
 from oclbench.execution import slots
-from oclbench.execution.gpu_estimate import memory_key
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.local import pool
-from oclbench.execution.local.pool import Footprint, Room, free_memory, measure_memory
+from oclbench.execution.local.pool import Footprint, free_memory, measure_memory
 from oclbench.execution.local.scheduler import LocalScheduler
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
@@ -223,9 +222,11 @@ def test_runs_share_a_gpu_as_far_as_its_memory_the_hosts_and_the_cores_go(
     monkeypatch, free, host, cores, graphs, expected
 ):
     monkeypatch.setattr("joblib.cpu_count", lambda: cores)
-    setup = spec_of().setup
-    room = Room({"0": free * GB}, host * GB, 1, graphs, {memory_key(setup): Footprint(2 * GB, GB, 3 * GB)})
-    assert room.runs_at_once(spec_of(lr=0.5).setup, "0") == expected
+    monkeypatch.setattr(pool, "memory_for_workers", lambda: host * GB)
+    simulate(monkeypatch, None, lambda _: free * GB, lambda _: Footprint(2 * GB, GB, 3 * GB))
+    (workers := pool.Pool([Slot("0", 1)])).try_gpus()
+    workers.share([spec_of().setup], graphs=graphs)
+    assert len(workers.for_runs_of(spec_of(lr=0.5).setup)) == expected
 
 
 def test_each_kind_of_run_shares_each_gpu_by_its_own_size(monkeypatch):

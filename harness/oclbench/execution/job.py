@@ -5,8 +5,8 @@ import json
 import secrets
 import time
 import traceback
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -175,7 +175,11 @@ class Job:
             return pacer.may_overrun() or self._is_asked_to_stop
 
         ends_slowly = self.config.deadline and run.learner.method.needs & {Need.SECOND_PASS, Need.BUFFER_PASS}
-        with self._watchers(run, first_step, token, status) as watchers:
+        results, tell = self.config.workspace.results, status.notes.append
+        loggers = [Logger(kind, run, results, first_step, tell, attempt=token) for kind in self.config.loggers]
+        with ExitStack() as stack:
+            for logger in loggers:
+                stack.enter_context(logger)
             started, last_report = time.monotonic(), 0.0
             for share in run.steps(saved, must_pause):
                 now, must_stop = time.monotonic(), self._is_asked_to_stop
@@ -186,8 +190,8 @@ class Job:
                         status.seconds_left = status.whole_seconds * (1 - share)
                     check_memory()
                     self._report(status)
-                    for watcher in watchers:
-                        watcher.pass_on()
+                    for logger in loggers:
+                        logger.pass_on()
                 status.is_spent |= bool(run.graphs and run.graphs.has_failed_capture)
                 must_save = pacer.may_overrun() or (ends_slowly and run.is_at_end_of_task)
                 if must_stop or must_save or checkpoints.is_due:
@@ -201,7 +205,6 @@ class Job:
             checkpoints.save(state, final=True)
         record = run.record().model_copy(update={"execution": executed()})
         # A model that an earlier run kept must not outlive that run's record.
-        results = self.config.workspace.results
         kept = model_path(results, self.spec.id), features_path(results, self.spec.id)
         if record.status != "done":
             for path in kept:
@@ -213,19 +216,6 @@ class Job:
     @property
     def _is_asked_to_stop(self) -> bool:
         return (self.scratch / "stop").exists()
-
-    @contextmanager
-    def _watchers(self, run: Run, first_step: int, token: str, status: JobReport) -> Iterator[list[Logger]]:
-        results, failed = self.config.workspace.results, True
-        watchers = [
-            Logger(kind, run, results, first_step, status.notes.append, attempt=token) for kind in self.config.loggers
-        ]
-        try:
-            yield watchers
-            failed = False
-        finally:
-            for watcher in watchers:
-                watcher.close(failed=failed)
 
     def _answer_shortage(self, status: JobReport) -> None:
         """Short of memory, torch takes another cuDNN kernel in silence, and keeps to it. Its rounding differs."""

@@ -54,16 +54,6 @@ def stoppable() -> Iterator[None]:
         _OUTPUT_IS_LOST.clear()
 
 
-def stop_for_lost_output() -> bool:
-    """From any thread. False if nothing `stoppable` is under way."""
-    main = threading.main_thread().ident
-    if not (main and callable(signal.getsignal(signal.SIGPIPE))):
-        return False
-    _OUTPUT_IS_LOST.set()
-    signal.pthread_kill(main, signal.SIGPIPE)
-    return True
-
-
 @contextmanager
 def stopping_after(seconds: float | None) -> Iterator[float | None]:
     """Sends SIGTERM in time for the command to end within `seconds`. Yields when checkpoints must be written by."""
@@ -156,5 +146,8 @@ def _stop(warn: Callable[[str], None], error: OSError) -> None:
         return
     if error.errno != errno.EPIPE:
         warn(f"Cannot write to standard output: {error.strerror}.")
-    if not stop_for_lost_output():
+    main = threading.main_thread().ident
+    if not (main and callable(signal.getsignal(signal.SIGPIPE))):  # nothing `stoppable` is under way
         raise BrokenPipeError(errno.EPIPE, error.strerror)
+    _OUTPUT_IS_LOST.set()
+    signal.pthread_kill(main, signal.SIGPIPE)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import first_line
@@ -16,11 +16,6 @@ from oclbench.training.loop import Run
 
 # wandb's own limits are 90 s to start and none to finish. Slurm gives a job 90 s of notice.
 _WANDB_SECONDS = 30
-
-
-class Sink(Protocol):
-    def write(self, step: int, values: dict[str, float]) -> None: ...
-    def close(self, failed: bool) -> None: ...
 
 
 class _TensorBoard:
@@ -73,7 +68,8 @@ class _Wandb:
             raise TimeoutError("the upload timed out; `wandb sync` sends the rest") from None
 
 
-_SINKS: dict[str, Callable[[RunSpec, Path, int, str | None], Sink]] = {"tensorboard": _TensorBoard, "wandb": _Wandb}
+_Sink = _TensorBoard | _Wandb
+_SINKS: dict[str, type[_Sink]] = {"tensorboard": _TensorBoard, "wandb": _Wandb}
 
 
 class Logger:
@@ -95,11 +91,17 @@ class Logger:
         self._kind, self._run, self._tell = kind, run, tell
         self._from_step = from_step  # a resumed run has sent all up to here
         self._sent: dict[str, int] = {}
-        self._sink: Sink | None = None
+        self._sink: _Sink | None = None
         try:
             self._sink = _SINKS[kind](run.spec, folder, from_step, attempt)
         except Exception as error:
             self._give_up(error)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.close(failed=error_type is not None)
 
     def pass_on(self) -> None:
         try:

@@ -1,8 +1,8 @@
 """A machine's workers: which of them can run anything, and which may work side by side on a kind of run."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import joblib
 import psutil
@@ -37,9 +37,10 @@ class Pool:
             self.workers[0] = started
         self.troubles: dict[str | None, str] = {}  # why a GPU lost a slot
         self._retired: set[Worker] = set()
-        self._free: dict[str | None, int] = {}
-        self._host = 0
-        self._room: Room | None = None
+        self._free: dict[str | None, int] = {}  # bytes, by GPU
+        self._host = 0  # bytes for all workers
+        self._footprints: dict[Hashable, Footprint | None] = {}  # None if it could not be measured
+        self._graphs = False
 
     @property
     def usable(self) -> list[Worker]:
@@ -82,24 +83,23 @@ class Pool:
         return max(self._free.values(), default=None)
 
     def share(self, setups: Sequence[Setup], *, graphs: bool) -> list[str]:
-        """After `try_gpus`, with one worker on each: measures the setups, and adds workers as far as memory allows.
+        """Measures the setups' memory, and adds workers to each GPU as far as that allows. Call `try_gpus` first.
 
         Returns a note for each kind of run that could not be measured.
         """
-        firsts = self.for_runs_alone()
+        firsts, notes, self._graphs = self.for_runs_alone(), [], graphs
         roomiest = max(firsts, key=lambda worker: self._free[worker.slot.gpu])
-        room = self._room = self._room or Room(self._free, self._host, roomiest.slot.threads, graphs)
-        notes = []
-        for setup in room.unmeasured(setups):
+        for key, setup in {memory_key(each): each for each in setups}.items():
             try:
-                room.footprints[memory_key(setup)] = roomiest.submit(measure_memory, setup, roomiest.slot).result()
+                if key not in self._footprints:
+                    self._footprints[key] = roomiest.submit(measure_memory, setup, roomiest.slot).result()
             except (Exception, SystemExit) as error:
-                room.footprints[memory_key(setup)] = None
+                self._footprints[key] = None
                 roomiest.stop()
                 where, cause = f"{method_of(setup).title} on {setup.data.name}", first_line(error).partition(". ")[0]
                 notes.append(f"{where} failed a rehearsal ({cause}), so each of its runs gets a GPU to itself.")
         for slot in (worker.slot for worker in firsts):
-            wanted = max(room.runs_at_once(setup, slot.gpu) for setup in setups)
+            wanted = max(self._runs_at_once(setup, slot) for setup in setups)
             self.workers += [Worker(slot) for _ in range(wanted - sum(each.slot == slot for each in self.workers))]
         return notes
 
@@ -107,8 +107,16 @@ class Pool:
         return [worker for place, worker in self._by_place() if place == 0]
 
     def for_runs_of(self, setup: Setup) -> list[Worker]:
-        room = self._room
-        return [each for place, each in self._by_place() if not room or place < room.runs_at_once(setup, each.slot.gpu)]
+        """The workers that may train this setup side by side: all of them, unless `share` has measured its memory."""
+        placed = self._by_place()
+        return [each for place, each in placed if not self._footprints or place < self._runs_at_once(setup, each.slot)]
+
+    def _runs_at_once(self, setup: Setup, slot: Slot) -> int:
+        """How many fit on the slot's GPU, by its memory, the host's memory and the cores."""
+        if not (needs := self._footprints.get(memory_key(setup))):
+            return 1
+        on_host = min(joblib.cpu_count() // slot.threads, self._host // needs.host) // len(self._free)
+        return max(1, min(_MOST_ON_A_GPU, needs.how_many_fit(self._free[slot.gpu], graphs=self._graphs), on_host))
 
     def _by_place(self) -> list[tuple[int, Worker]]:
         """Each worker's place on its device, first places first, so that a few runs spread over the GPUs."""
@@ -153,26 +161,3 @@ def measure_memory(setup: Setup, slot: Slot) -> Footprint:
     del dry_run
     release_memory(slot.device)
     return footprint
-
-
-@dataclass
-class Room:
-    """What the machine has, and what each kind of run takes of it."""
-
-    free: Mapping[str | None, int]  # by GPU
-    host: int
-    threads: int
-    graphs: bool
-    footprints: dict[Hashable, Footprint | None] = field(default_factory=dict)  # None if it could not be measured
-
-    def unmeasured(self, setups: Iterable[Setup]) -> Sequence[Setup]:
-        return [
-            setup for key, setup in {memory_key(each): each for each in setups}.items() if key not in self.footprints
-        ]
-
-    def runs_at_once(self, setup: Setup, gpu: str | None) -> int:
-        """Each run also needs its CPU threads."""
-        if not (needs := self.footprints.get(memory_key(setup))):
-            return 1
-        on_host = min(joblib.cpu_count() // self.threads, self.host // needs.host) // len(self.free)
-        return max(1, min(_MOST_ON_A_GPU, needs.how_many_fit(self.free[gpu], graphs=self.graphs), on_host))

@@ -4,7 +4,7 @@ import dataclasses
 import pickle
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -35,6 +35,7 @@ from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
 from oclbench.support.files import lease, require_writable, write_text
+from oclbench.support.values import grouped
 
 Answer = TypeVar("Answer")
 _MOST_SECONDS_BETWEEN_POLLS = 15
@@ -78,21 +79,18 @@ class SlurmScheduler:
         self._mount_inputs(specs)
         jobs = self._jobs_wanted(len(specs))
         limit = 1 if self.settings.sbatch.get("array") is False else self.settings.max_array or jobs
-        return self._writer.write("SUBMISSION", min(jobs, limit)).script
+        return self._writer.write("SUBMISSION", min(jobs, limit))[0]
 
     def submit(self, specs: Sequence[RunSpec], known: Mapping[str, Record]) -> Iterator[tuple[str, int]]:
         """Those that nothing holds yet. Yields each array's id and its number of runs."""
         self._mount_inputs(specs)
         self._make_folders()
         with lease(self._folder / "submitting.lease"), stoppable():
-            submitted = self._submit(self._unheld(specs, or_failed=True), known)
+            submitted = self._submit(self.unheld(specs, or_failed=True), known)
         yield from submitted
         if self.settings.sbatch.get("wait"):
             jobs = last_jobs(self._folder)
             _wait_for([jobs[spec.id] for spec in specs if spec.id in jobs])
-
-    def unheld(self, specs: Sequence[RunSpec]) -> list[RunSpec]:
-        return self._unheld(specs, or_failed=False)
 
     def ask(self, task: Callable[[], Answer], on_submit: Callable[[str], None]) -> Answer:
         """The result of `task()` in one job like those of the runs. `on_submit` is told the job's id."""
@@ -117,7 +115,7 @@ class SlurmScheduler:
         self._remove_files(token)
         return answer
 
-    def _unheld(self, specs: Sequence[RunSpec], *, or_failed: bool) -> list[RunSpec]:
+    def unheld(self, specs: Sequence[RunSpec], *, or_failed: bool = False) -> list[RunSpec]:
         """`or_failed` adds those that have failed in a job which goes on with others."""
         workspace, last = self.config.workspace, last_jobs(self._folder)
         jobs = {spec.id: last[spec.id] for spec in specs if spec.id in last}
@@ -153,8 +151,8 @@ class SlurmScheduler:
                 submitted.append((array.id, sum(map(len, runs))))
                 placed += array.size
             if hold and not self.settings.sbatch.get("hold"):
-                for cluster, ids in _by_cluster(arrays).items():
-                    ask_slurm("scontrol", *reaching(cluster), "release", ",".join(ids))
+                for cluster, own in grouped(arrays, lambda array: array.cluster).items():
+                    ask_slurm("scontrol", *reaching(cluster), "release", ",".join(array.id for array in own))
         except BaseException:
             self._cancel(arrays)  # or they would stay held for ever
             raise
@@ -182,19 +180,19 @@ class SlurmScheduler:
     def _queue(
         self, token: str, tasks: Sequence[Callable[[], object]], *, hold: bool = False, resumable: bool = True
     ) -> _Array:
-        batch, script = self._writer.write(token, len(tasks), resumable=resumable), self._folder / f"{token}.sh"
+        text, options = self._writer.write(token, len(tasks), resumable=resumable)
         save_tasks(self._folder / f"{token}.pickle", tasks)
-        write_text(script, batch.script)
+        write_text(script := self._folder / f"{token}.sh", text)
         try:
-            return _Array(*sbatch(script, batch.explicit | ({"hold": True} if hold else {})), token, len(tasks))
+            return _Array(*sbatch(script, options | ({"hold": True} if hold else {})), token, len(tasks))
         except InputError:
             self._remove_files(token)
             raise
 
     def _cancel(self, arrays: Sequence[_Array]) -> None:
-        for cluster, ids in _by_cluster(arrays).items():
+        for cluster, own in grouped(arrays, lambda array: array.cluster).items():
             with suppress(InputError):  # what went wrong first says more
-                ask_slurm("scancel", *reaching(cluster), *ids)
+                ask_slurm("scancel", *reaching(cluster), *(array.id for array in own))
         for array in arrays:
             self._remove_files(array.token)
 
@@ -210,13 +208,6 @@ class SlurmScheduler:
 def _new_token() -> str:
     """A job's id would not do: it is not known beforehand, and two clusters may give the same."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-
-
-def _by_cluster(arrays: Iterable[_Array]) -> dict[str | None, list[str]]:
-    ids: dict[str | None, list[str]] = {}
-    for array in arrays:
-        ids.setdefault(array.cluster, []).append(array.id)
-    return ids
 
 
 def _wait_for(jobs: Sequence[QueuedJob]) -> None:

@@ -33,12 +33,6 @@ _REQUEUEING = [
 
 
 @dataclass(frozen=True)
-class Batch:
-    script: str
-    explicit: Options  # repeated on the command line, since SBATCH_* variables beat a script's options
-
-
-@dataclass(frozen=True)
 class ScriptWriter:
     settings: SlurmSettings
     config: JobConfig
@@ -53,7 +47,8 @@ class ScriptWriter:
             if not str(folder).isprintable() or re.search(misread, str(folder)):
                 raise InputError(f"Slurm would misread a character in the path {folder}. Choose a plainer one.")
 
-    def write(self, token: str, jobs: int, *, resumable: bool = True) -> Batch:
+    def write(self, token: str, jobs: int, *, resumable: bool = True) -> tuple[str, Options]:
+        """The script, and the options to repeat on the command line, since SBATCH_* variables beat a script's."""
         folder = self.config.workspace.slurm
         log = log_file(folder, token, "%a" if jobs > 1 else 0)
         explicit = self._explicit(jobs, resumable)
@@ -71,7 +66,7 @@ class ScriptWriter:
             *(_REQUEUEING if options.get("requeue") else []),
             'exit "$status"',
         ]
-        return Batch("\n".join(lines) + "\n", explicit)
+        return "\n".join(lines) + "\n", explicit
 
     def _explicit(self, jobs: int, resumable: bool) -> Options:
         settings = self.settings
@@ -121,11 +116,8 @@ class ScriptWriter:
         container = self.settings.container
         words = [_PYTHON_IN_THE_IMAGE if container else sys.executable, "-P", "-u"]
         if container and self._uses("apptainer"):
-            binds = [
-                "--bind",
-                ",".join(map(str, self._folders())),
-                *(["--pwd", str(Path.cwd())] if self.input_files else []),
-            ]
+            binds = ["--bind", ",".join(map(str, self._folders()))]
+            binds += ["--pwd", str(Path.cwd())] if self.input_files else []
             words = ["apptainer", "exec", *(["--nv"] if self.uses_gpu else []), *binds, container, *words]
         return [*words, "-m", "oclbench.execution.slurm.task"]
 
