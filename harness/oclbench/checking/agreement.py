@@ -1,4 +1,4 @@
-"""The checks that run in a worker on the device, and what to do when one fails."""
+"""The doctor's comparisons: a device against the CPU, and a CUDA graph against eager steps."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ _MANY_WEIGHTS, _STEPS_WITH_MANY = 10**6, 2  # in each task; the CPU is slow on s
 
 
 class NotComparableError(Exception):
-    pass
+    """The comparison does not apply to this method."""
 
 
 def augmentation_agrees(device: torch.device) -> CheckResult:
@@ -44,7 +44,7 @@ def augmentation_agrees(device: torch.device) -> CheckResult:
 
 
 def _views(augment: Augmentation, images: Tensor, device: torch.device) -> Tensor:
-    """Several batches, since each has one order of colour adjustments."""
+    """Several augmented batches, since each has one order of colour adjustments."""
     return torch.cat([augment(images.to(device)).cpu() for _ in range(3)])
 
 
@@ -100,7 +100,7 @@ def _gap(ours: Tensor, cpus: Tensor) -> float:
 
 
 def graph_equals_eager(probe: Probe, new_graph: Callable[[torch.device], CudaGraph] = CudaGraph) -> CheckResult:
-    """A run checks a graph's first replays itself. This sees the later ones too."""
+    """Compares a whole graphed run with an eager one. A run itself checks only a graph's first replays."""
     with probe.learner() as learner:
         graphs = GraphedSteps(learner, lambda _: None, new_graph)
         learner.train(graphs.step)

@@ -106,7 +106,7 @@ def _methods(registry: Registry, named: Sequence[str], add_ons: Sequence[str], i
 
 
 def run_check(check: Check, probe: Probe, *, passing_on: tuple[type[Exception], ...] = ()) -> CheckResult:
-    """An error in the method fails the check that met it, unless it is of a kind that the caller wants."""
+    """Runs one check. An error in the method fails it, unless the error is one of `passing_on`."""
     try:
         return check(probe)
     except passing_on:

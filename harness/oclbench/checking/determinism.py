@@ -151,7 +151,7 @@ def method_is_deterministic(probe: Probe) -> CheckResult:
 
 
 def network_is_deterministic(probe: Probe, name: str) -> CheckResult:
-    """A plug-in's network, in a training pass and in evaluation."""
+    """Checks a plug-in's network, in a training pass and in evaluation."""
     findings, spec = Findings(), probe.spec(network=name)
     with seeded(spec.seed, "network", CPU):
         network = build_network(

@@ -39,7 +39,7 @@ def sees_samples_once(probe: Probe) -> CheckResult:
 
 
 def keeps_to_its_buffer(probe: Probe) -> CheckResult:
-    """Copies of the network are not held against it; images, and state that grows with the stream, are."""
+    """Fails a method that holds images, or state that grows with the stream. Copies of the network are allowed."""
     with probe.learner() as learner:
         learner.train(until=2 * STEPS)
         halfway = kept_bytes(learner.method, 0)
@@ -75,7 +75,7 @@ def replay_is_bounded(probe: Probe) -> CheckResult:
 
 
 def _images_with_full_buffer(probe: Probe, size: int) -> int:
-    """Images forward over the second task."""
+    """The images that pass forward during the second task, with a full buffer of `size`."""
     with probe.learner(buffer=size) as learner:
         learner.train(until=STEPS)
         seen = np.resize(np.concatenate(learner.stream.phases[0][:STEPS]), size)
@@ -87,7 +87,7 @@ def _images_with_full_buffer(probe: Probe, size: int) -> int:
 
 
 def is_blind_to_tasks(probe: Probe) -> CheckResult:
-    """Asking openly raises an error. This also hides the core's own books, in case they are read."""
+    """Trains again with the task boundaries hidden even from the core, and expects the same bits."""
     for need in (Need.TASKS, Need.ALL_TASKS_AT_ONCE):
         if need in probe.method.needs:
             return declared(need)
@@ -104,7 +104,7 @@ def is_blind_to_tasks(probe: Probe) -> CheckResult:
 
 
 def predicts_images_alone(probe: Probe) -> CheckResult:
-    """The other test images, in the batch or before it, would tell a predictor which classes to expect."""
+    """Checks that an image's scores do not depend on other test images, which would hint at its class."""
     with probe.learner() as learner:
         learner.train(until=2 * STEPS + 5)
         test = probe.test_images(learner, every=3)

@@ -31,7 +31,7 @@ _STRETCHES = ((0, 2), (2 * STEPS + 4, 4))
 
 
 class GuardError(Exception):
-    pass
+    """An operation would mix devices on a GPU, or wait for it."""
 
 
 @contextmanager
@@ -88,7 +88,7 @@ class _HostDataGuard(TorchFunctionMode):
 
 
 def never_reads_back(probe: Probe) -> CheckResult:
-    """`end_task` may read back, so the state is reached on the CPU and then moved to the `meta` device."""
+    """Takes steps under the guard. `end_task` may read back, so each state is reached on the CPU and then moved."""
     if Need.READ_BACK in probe.method.needs:
         return declared(Need.READ_BACK)
     with probe.learner() as real:

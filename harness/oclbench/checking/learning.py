@@ -21,7 +21,7 @@ _PASS_MARK = 75  # halfway between chance and perfection, for two classes
 
 
 def learns(probe: Probe) -> CheckResult:
-    """Judged within each task just after it, since some sound methods forget and others favour old tasks."""
+    """Checks accuracy within each task just after it, since some sound methods forget and others favour old tasks."""
     spec, labels = probe.spec(buffer=100), probe.dataset.test.labels
     learner = Learner(spec, probe.method, probe.dataset, CPU)
     stream, within_task = learner.stream, []
@@ -41,7 +41,7 @@ def learns(probe: Probe) -> CheckResult:
 
 
 def parameters_move(probe: Probe) -> CheckResult:
-    """By layer, since a bias before a normalisation has no gradient."""
+    """Checks that each layer of the method's own changes. Not each weight: a bias before a norm has no gradient."""
     with probe.learner() as learner:
         given = learner.context.new_network().trainable()  # what the method has added or unfrozen is its own
         of_network = {id(weight) for name, weight in learner.method.network.named_parameters() if name in given}
@@ -59,7 +59,7 @@ def parameters_move(probe: Probe) -> CheckResult:
 
 
 def options_matter(probe: Probe) -> CheckResult:
-    """An option may matter only under some choice of another, so each of those is tried before giving up."""
+    """Checks that each option changes the bits, if only under some other choice of another option."""
     options = probe.spec().setup.options
     schemas = options.model_json_schema()
     values = options.model_dump(mode="json")
@@ -96,7 +96,7 @@ def _choices(schemas: dict[str, Any], name: str) -> list[Any] | None:
 
 
 def _other_numbers(value: float) -> Iterator[float]:
-    """Near values first; then far ones, for a bound that the short run does not reach."""
+    """Values to try: near ones first, then far ones, for a bound that the short run does not reach."""
     if isinstance(value, int):
         yield from dict.fromkeys(each for each in (value // 2, value + 1, 1, 2 * value) if each != value)
     else:

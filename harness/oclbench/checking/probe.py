@@ -1,4 +1,4 @@
-"""A short run of a method on the digits, which a check can vary and look into."""
+"""The short run that every check looks into."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -48,6 +48,8 @@ class UnrepeatableError(Exception):
 
 
 class Probe:
+    """Makes short runs of one method on the digits, with settings that a check can vary."""
+
     def __init__(
         self,
         method: type[Method],
@@ -63,7 +65,7 @@ class Probe:
         self.dataset = Store(Path()).load("digits")
 
     def spec(self, buffer: int = BUFFER, **overrides: Any) -> RunSpec:
-        """Resolved once, so that the core's reading of a backbone's description is not taken for the method's."""
+        """The run's spec. It is cached, so that the core's reading of a backbone's file is not blamed on the method."""
         if (key := repr((buffer, overrides))) not in self._specs:
             what = self._protocol, self.method, self.dataset.info, buffer, self._settings | overrides
             self._specs[key] = RunSpec(resolve(*what, self.registry, self._data_folder), 0)
@@ -84,6 +86,7 @@ class Probe:
             yield learner
 
     def outcome(self, after_step: Hook | None = None, **overrides: Any) -> str:
+        """The `bits` at the end of a short run."""
         with self.learner(**overrides) as learner:
             for rows in learner.steps():
                 if after_step and rows is not None:
@@ -99,6 +102,7 @@ class Probe:
         return self.outcome() == self.plain_outcome
 
     def differs(self, outcome: str, plain: str | None = None) -> bool:
+        """Whether `outcome` differs from a plain run's. Raises `UnrepeatableError` if plain runs differ too."""
         if (is_different := outcome != (plain or self.plain_outcome)) and not self.is_repeatable:
             raise UnrepeatableError
         return is_different

@@ -148,7 +148,7 @@ def reads_only_declared_files(probe: Probe) -> CheckResult:
 
 
 def network_reads_only_declared_files(probe: Probe, name: str) -> CheckResult:
-    """Only its body is built, which may well be for larger images than the digits."""
+    """Builds the network's body alone, which may well be for larger images than the digits."""
     setup = probe.spec(network=name).setup
     return _judge(setup, lambda: probe.registry.networks[name]().body(setup.settings, _IMAGE_SIZE))
 

@@ -40,7 +40,7 @@ def _patiently(action: Callable[[], Result]) -> Result:
 
 @cache
 def _process_space() -> str:
-    """Equal for processes that can see each other's ids. Containers on one host cannot."""
+    """An identifier shared by the processes that can see each other's ids. Containers on one host cannot."""
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
@@ -55,7 +55,7 @@ def _is_running(pid: int) -> bool:
 
 
 def _if_alive(path: Path) -> dict[str, Any] | None:
-    """The holder's progress. Filelock judges a lease only by taking it, and only after watching it for a whole term."""
+    """The holder's progress, or None if it is dead. filelock itself can judge a lease only by taking it."""
     if time.time() - path.stat().st_mtime > LEASE_SECONDS:
         return None
     with suppress(OSError, ValueError):  # not written yet, or caught in the middle of it
@@ -98,7 +98,7 @@ class RunLease:
 
     @classmethod
     def take(cls, folder: Path, run_id: str) -> Self | None:
-        """None if a living process holds the run."""
+        """Claims the run, or returns None if a living process holds it."""
         _patiently(partial(folder.mkdir, parents=True, exist_ok=True))
         claim = cls(folder.absolute() / f"{run_id}.lease")
         with writing(claim._path):

@@ -38,7 +38,7 @@ _MULTIPLICATIONS: dict[Hashable, int] = {}
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """For one step, with its share of what is done at the ends of tasks."""
+    """The images and seconds of one step, with its share of what is done at the ends of tasks."""
 
     forward: float
     backward: float
@@ -50,6 +50,7 @@ _PRICES: dict[Hashable, tuple[float, float]] = {}
 
 
 def estimate_seconds(setups: Sequence[Setup], slot: Slot, quickly: bool = False) -> dict[str, float]:
+    """In a worker: the seconds for one run of each setup, by id. `quickly` takes no step at full size."""
     configure(slot.device, slot.threads)
     prices = {setup.id: _seconds_per_image(setup, slot.device) for setup in setups}
     priced, measured = {}, dict[Hashable, float]()
@@ -93,12 +94,12 @@ def _step_key(setup: Setup) -> Hashable:
 
 
 def life_size_key(setup: Setup) -> Hashable:
-    """Setups that share it take steps of the same cost."""
+    """A key shared by the setups whose steps cost the same."""
     return _step_key(setup), architecture_key(setup)
 
 
 def mean_step(setup: Setup, device: torch.device) -> Work:
-    """On the tiny network, whose time is all that is not arithmetic. Unless `warm`, only the images can be trusted."""
+    """Measures one training step on the tiny network: images forward and backward, and overhead in seconds."""
     key = device, _step_key(setup)
     if key not in _REHEARSED:
         _REHEARSED[key] = _rehearse(setup, device, life_size=False)
@@ -106,7 +107,7 @@ def mean_step(setup: Setup, device: torch.device) -> Work:
 
 
 def _typical_tasks(setup: Setup) -> dict[int, float]:
-    """With the share of the stream that each stands for. The first is unlike the rest, whose cost grows evenly."""
+    """The tasks to time, each with the share of the stream that it stands for. Costs grow evenly after the first."""
     tasks = setup.settings.tasks
     if Need.TASKS not in method_of(setup).needs or tasks == 1:
         return {0: 1.0}
@@ -139,7 +140,7 @@ def _rehearse(setup: Setup, device: torch.device, *, life_size: bool) -> Work:
 
 
 def _seconds_per_image(setup: Setup, device: torch.device) -> tuple[float, float]:
-    """Forward and backward, on a batch large enough to time."""
+    """The seconds of one image's forward and backward pass, timed on a large enough batch."""
     key = device, architecture_key(setup)
     if key not in _PRICES:
         choose_kernels(device, setup.settings)
@@ -163,12 +164,12 @@ def _seconds_per_image(setup: Setup, device: torch.device) -> tuple[float, float
 
 
 def _now(device: torch.device) -> float:
-    """On one CPU thread, the time spent computing, since the runs may be under way beside this."""
+    """The clock for timing. On one CPU thread it counts computing alone, since runs may be under way beside this."""
     return time.thread_time() if device.type == "cpu" and torch.get_num_threads() == 1 else clock(device)
 
 
 def cheaper_twins(setups: Iterable[Setup]) -> dict[str, tuple[str, Setup]]:
-    """By setup id: the flag that gives the twin, and the twin."""
+    """For each setup that has a cheaper variant, by id: the flag that gives the variant, and its setup."""
     twins = {}
     for setup in setups:
         cheaper = method_of(setup).cheaper
@@ -180,7 +181,7 @@ def cheaper_twins(setups: Iterable[Setup]) -> dict[str, tuple[str, Setup]]:
 
 
 def shard(plan: Plan, index: int, count: int) -> Plan:
-    """The costliest run goes to the lightest shard, and so on down. What is already done plays no part."""
+    """Part `index` of `count` of the plan, done runs included. Runs go, costliest first, to the lightest part."""
     try:
         costs = [(run_cost(entry.setup), run) for entry in plan.entries for run in entry.runs]
     except (Exception, SystemExit) as error:  # counting takes a step of each method, a plug-in's too
@@ -198,6 +199,7 @@ def shard(plan: Plan, index: int, count: int) -> Plan:
 
 
 def run_cost(setup: Setup) -> int:
+    """A run's multiplications. They are counted and not timed, so that every machine gets the same number."""
     # The catalogue's description, so that it does not matter whether this machine has prepared the dataset.
     data = PUBLIC_DATASETS[setup.data.name].info if setup.data.name in PUBLIC_DATASETS else setup.data
     setup = dataclasses.replace(setup, data=data)
@@ -209,7 +211,7 @@ def run_cost(setup: Setup) -> int:
 
 
 def _multiplications(setup: Setup) -> int:
-    """For one image, forward."""
+    """The multiplications in one image's forward pass."""
     from torch.utils.flop_counter import FlopCounterMode  # it loads Triton, for which no other command should wait
 
     network, size = network_of(setup).eval(), setup.data.size

@@ -60,7 +60,7 @@ def too_large(setups: Sequence[Setup], free: int) -> list[str]:
 
 
 def _uppermost(setups: Sequence[Setup]) -> list[Setup]:
-    """Those that no other is sure to exceed. A rehearsal takes about a second, so the others are spared theirs."""
+    """The setups that no other is sure to exceed in memory. Only these are rehearsed, at about a second each."""
     kept: list[Setup] = []
     for setup in setups:
         if not any(_is_within(setup, other) for other in kept):
@@ -88,7 +88,7 @@ def _advice(setup: Setup) -> str:
 
 
 def _smaller(setup: Setup) -> Iterator[tuple[str, Setup]]:
-    """Tries half of each size and of each whole-number option, and half precision."""
+    """The changes that save much memory, among half of each size or whole-number option, and half precision."""
     for part, values in (("settings", setup.settings), ("options", setup.options)):
         sizes = {key: value for key, value in values if type(value) is int and (part == "options" or key in _SIZES)}
         changes: list[dict[str, Any]] = [{key: value // 2} for key, value in sizes.items() if value > 1]
@@ -101,7 +101,7 @@ def _smaller(setup: Setup) -> Iterator[tuple[str, Setup]]:
 
 
 def memory_key(setup: Setup) -> tuple[Hashable, tuple[int, ...]]:
-    """Setups that share it need the same memory. The second part has the sizes with which that memory grows."""
+    """A key shared by setups that need the same memory. Its second part has the sizes with which memory grows."""
     settings, data = setup.settings, setup.data
     # Rates and weights, the options that are floats, do not matter.
     shapes = [value for value in setup.options.model_dump(mode="json").values() if not isinstance(value, float)]
@@ -111,7 +111,7 @@ def memory_key(setup: Setup) -> tuple[Hashable, tuple[int, ...]]:
 
 
 def gpu_bytes(setup: Setup) -> int | None:
-    """None for a method whose shapes depend on values, or that fails."""
+    """The bytes that a run needs on a GPU. None for a method whose shapes depend on values, or that fails."""
     if (key := memory_key(setup)) not in _ESTIMATES:
         _ESTIMATES[key] = _rehearse(setup)
     return _ESTIMATES[key]
@@ -161,7 +161,7 @@ class _LiveBytes(TorchDispatchMode):
 
 
 def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Whatever is read back is ones. torch works shapes out in slow Python, so each is worked out once."""
+    """Runs an operation on `meta` tensors. Values read back are ones. Shapes are slow to find, so are cached."""
     first = args[0] if args else None
     if not (isinstance(first, Tensor) and first.is_meta) or func.is_view:
         return func(*args, **kwargs)

@@ -61,6 +61,8 @@ class JobConfig:
 
 @dataclass
 class JobReport:
+    """A run's progress and notes, which its worker writes to a file for the parent to read."""
+
     share: float | None = None
     resumed_at: float = 0.0
     seconds_left: float | None = None
@@ -71,11 +73,13 @@ class JobReport:
 
 
 class CrowdedOutError(Exception):
-    pass
+    """GPU memory ran short beside other runs. The run fails, and is tried again alone."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run, ready to be sent to a worker and called there."""
+
     spec: RunSpec
     config: JobConfig
     slot: Slot
@@ -83,7 +87,7 @@ class Job:
     scratch: Path  # on this machine, for messages between the worker and its parent
 
     def __call__(self) -> tuple[Record | None, list[str]]:
-        """The record, if the run ended, and all that it had to say. A device that cannot start raises instead."""
+        """Trains the run. Returns its record (None if it was stopped) and its notes. An unusable device raises."""
         device, status = self.slot.device, JobReport()
         configure(device, self.slot.threads)
         if device.type == "cuda":
@@ -119,14 +123,14 @@ class Job:
         return record
 
     def fail(self, reason: str, details: str) -> Record:
-        """Records are shared, so paths are cut to their last part there. The log keeps everything."""
+        """Saves and returns a failed record, whose reason names no folder. The log keeps all the `details`."""
         write_text(self.config.workspace.log(self.spec.id), details)
         record = Record.of(self.spec, "failed", error=without_folders(reason.splitlines()[0])[:500])
         record.save(self.config.workspace.results)
         return record
 
     def status(self) -> JobReport | None:
-        """As the worker last reported it."""
+        """The worker's latest report, if it can be read."""
         try:
             return JobReport(**json.loads((self.scratch / "status").read_text()))
         except (OSError, ValueError):
@@ -218,7 +222,7 @@ class Job:
         return (self.scratch / "stop").exists()
 
     def _answer_shortage(self, status: JobReport) -> None:
-        """Short of memory, torch takes another cuDNN kernel in silence, and keeps to it. Its rounding differs."""
+        """Fails a run that has neighbours, or else warns. Short of memory, torch silently changes to other kernels."""
         if self.neighbours:
             raise CrowdedOutError("GPU memory ran short, which would have changed its kernels")
         status.is_spent = True
@@ -231,7 +235,7 @@ class Job:
             (self.scratch / "status").write_text(json.dumps(dataclasses.asdict(status)))
 
     def _build(self, status: JobReport) -> Run | None:
-        """A job can wait in a queue for days, so what it was planned on is checked again."""
+        """The run, or None if it was stopped first. A job can be queued for days, so its inputs are checked again."""
         setup, method = self.spec.setup, method_of(self.spec.setup)
         dataset = self.config.store.load_for(setup)
         if dataset.info.fingerprint != setup.data.fingerprint:
@@ -258,7 +262,7 @@ class Job:
         )
 
     def _execution(self, before: dict[str, Any] | None) -> Execution:
-        """A run that moved between kinds of device names them all, so that no timing cell takes it for one."""
+        """How the run is executed. If it moved between kinds of device it names all, so no timing cell takes it."""
         device, threads = device_name(self.slot.device), self.slot.threads
         software, tf32 = environment(self.slot.device), uses_tf32(self.slot.device)
         execution = Execution(
@@ -275,7 +279,7 @@ class Job:
 
 
 class Pacer:
-    """On a CPU, a step can take longer than the warning that `--stop-after` gives."""
+    """Says when to save a checkpoint before a deadline. On a CPU, a step can outlast `--stop-after`'s warning."""
 
     def __init__(self, deadline: float | None) -> None:
         self._deadline = deadline

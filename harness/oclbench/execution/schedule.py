@@ -1,4 +1,4 @@
-"""A plan's runs that are still to do, where they will run, and for how long."""
+"""Schedules, which say what is left of a plan and how long it will take, and the bookkeeping of `--rerun`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,8 @@ from oclbench.support.values import digest
 
 @dataclass(frozen=True)
 class Schedule:
+    """A plan's runs that are still to do, where they will run, and for how long."""
+
     plan: Plan = field(default_factory=Plan)
     missing: Sequence[RunSpec] = ()
     slots: Sequence[Slot] = ()  # none, if they will run elsewhere
@@ -30,7 +32,7 @@ class Schedule:
 
     @cached_property
     def names(self) -> dict[str, str]:
-        """By run id."""
+        """Each run's name for the user, by run id."""
         return {
             run.id: f"{entry.label} {run.setup.data.name} M={run.setup.buffer} seed {run.seed}"
             for entry in self.plan.entries
@@ -39,7 +41,7 @@ class Schedule:
 
     @property
     def wall_seconds(self) -> float:
-        """Each run in turn goes to the core or GPU that is free first. Runs that share a GPU take turns on it."""
+        """The estimated total time. Each run goes to the core or GPU that is free first; on a GPU they take turns."""
         ends = [0.0] * max(1, len({slot.gpu for slot in self.slots} - {None}) or len(self.slots))
         for run in self.missing:
             ends[ends.index(min(ends))] += self.seconds.get(run.setup.id, 0)
@@ -79,12 +81,14 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Rerun:
+    """A `--rerun` in progress. Its file lists the records from before it began, so that it can go on after a stop."""
+
     path: Path
     runs: Sequence[RunSpec]
 
     @classmethod
     def of(cls, runs: Sequence[RunSpec], workspace: Workspace, how: object) -> Self:
-        """The same runs, executed in the same way, are the same rerun."""
+        """The rerun of these runs, executed in this way. Repeating a command finds the same file."""
         return cls(workspace.reruns / f"{digest([sorted(run.id for run in runs), how])}.rerun", runs)
 
     def redone(self, records: Mapping[str, Record]) -> dict[str, Record]:

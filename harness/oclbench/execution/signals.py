@@ -27,13 +27,13 @@ class TimeIsUp(Stopped):
 
 
 def _is_main_thread() -> bool:
-    """Only that one is given signals."""
+    """Whether this thread can handle signals."""
     return threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Only the first signal counts, so that checkpoints get written; but a second Ctrl-C ends the wait."""
+    """Inside, the first stopping signal raises `Stopped`. Later ones are ignored, except for a second Ctrl-C."""
     received: list[int] = []
 
     def stop(number: int, _frame: object) -> None:
@@ -84,7 +84,7 @@ def stopping_after(seconds: float | None) -> Iterator[float | None]:
 
 @contextmanager
 def held_back() -> Iterator[None]:
-    """Processes started inside inherit the block, so a signal to the whole job cannot kill them as they start."""
+    """Blocks the stopping signals. Processes started inside inherit that, so none is killed as it starts."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
     try:
         yield
@@ -93,7 +93,7 @@ def held_back() -> Iterator[None]:
 
 
 class ForgivingStream:
-    """From its first failed write on, it discards what it is given."""
+    """An output stream that discards everything from its first failed write on."""
 
     def __init__(self, stream: TextIO, on_failure: Callable[[OSError], None] = lambda _: None) -> None:
         self._stream, self._on_failure = stream, on_failure
@@ -122,7 +122,7 @@ class ForgivingStream:
 
 @contextmanager
 def guarded_output(warn: Callable[[str], None]) -> Iterator[None]:
-    """Output that cannot be written stops runs as a signal does. A notebook's own streams are left alone."""
+    """Inside, output that cannot be written stops runs as a signal does. A notebook's own streams are left alone."""
     with ExitStack() as stack:
         if sys.stdout is sys.__stdout__ and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # a terminal may lack ± or α
@@ -136,7 +136,7 @@ def guarded_output(warn: Callable[[str], None]) -> Iterator[None]:
 
 
 def _nowhere(stack: ExitStack) -> TextIO:
-    """For a command that was started with the stream closed."""
+    """A stream that discards, for a command that was started with its own closed."""
     return stack.enter_context(Path(os.devnull).open("w"))
 
 

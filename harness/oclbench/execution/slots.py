@@ -22,6 +22,8 @@ _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 @dataclass(frozen=True)
 class Slot:
+    """A place for one run at a time: a GPU or the CPU, and a number of threads."""
+
     gpu: str | None  # an entry of CUDA_VISIBLE_DEVICES
     threads: int
 
@@ -33,7 +35,7 @@ class Slot:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What must be set before a worker's interpreter starts."""
+        """The variables that must be set before a worker's interpreter starts."""
         pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.threads))
         defaults = {
             "PYTHONHASHSEED": "0",  # or a set of names would have another order in each worker
@@ -57,7 +59,7 @@ def kernel_environment() -> dict[str, str]:
 
 
 def visible_gpus() -> list[str]:
-    """The inherited entries as they are: they may be UUIDs, and need not start at 0."""
+    """The GPUs as CUDA_VISIBLE_DEVICES names them: they may be UUIDs, and need not start at 0."""
     import torch
 
     count = torch.cuda.device_count()
@@ -68,7 +70,7 @@ def visible_gpus() -> list[str]:
 
 
 def make_slots(device: str, jobs: int | None, threads: int, *, one_per_device: bool) -> list[Slot]:
-    """By default, one slot for each GPU, or for every `threads` cores as far as memory goes."""
+    """`jobs` slots, or by default one for each GPU, or for every `threads` cores as far as memory goes."""
     gpus = _chosen_gpus(device.lower())
     if gpus:
         return [Slot(gpus[job % len(gpus)], threads) for job in range(jobs or len(gpus))]
@@ -82,7 +84,7 @@ def check_spelling(device: str) -> None:
 
 
 def _has_booked_gpus() -> bool:
-    """Whoever empties CUDA_VISIBLE_DEVICES has asked for the CPU."""
+    """Whether this is a Slurm job with GPUs. Emptying CUDA_VISIBLE_DEVICES counts as asking for the CPU."""
     listed = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS")
     is_booked = bool(listed) or os.environ.get("SLURM_GPUS_ON_NODE", "0") not in ("", "0")
     return is_booked and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
@@ -106,12 +108,13 @@ def _chosen_gpus(device: str) -> list[str]:
 
 
 def memory_for_workers() -> int:
+    """The bytes of host memory that are free, within any limit of a container or a job."""
     own = psutil.Process().memory_info().rss
     return int(min([psutil.virtual_memory().available, *(limit - own for limit in _limits())]))
 
 
 def _limits() -> Iterator[int]:
-    """Of this process's control group and each one above it, in either version of Linux's interface."""
+    """The memory limits of this process's control group and those above it, in either version of Linux's interface."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)
         group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"

@@ -1,4 +1,4 @@
-"""Where a results folder keeps what is not a result."""
+"""The working files of a results folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,13 @@ from oclbench.support.files import write_text
 
 @dataclass(frozen=True)
 class Workspace:
+    """The paths of what is kept beside the records: checkpoints, claims, logs and Slurm's files."""
+
     results: Path
     checkpoint_folder: Path | None = None
 
     def hide_from_git(self) -> None:
-        """Working files differ between machines, and would conflict when two results folders are merged."""
+        """Writes a .gitignore, since working files would conflict when two results folders are merged."""
         if not (path := self.results / ".gitignore").exists():
             write_text(path, "checkpoints/\nclaims/\nlogs/\nreruns/\nslurm/\n")
 

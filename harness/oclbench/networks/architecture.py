@@ -12,7 +12,7 @@ from oclbench.specs.settings import Settings
 
 
 class Architecture(ABC):
-    """A network, chosen with `network=NAME`."""
+    """Base class of a network, which is chosen with `network=NAME`. Give it a `name`, and implement `body`."""
 
     name: ClassVar[str]
     default_width: ClassVar[int] = 0  # what `width=0` resolves to
@@ -20,7 +20,7 @@ class Architecture(ABC):
 
     @abstractmethod
     def body(self, settings: Settings, image_size: int) -> nn.Module:
-        """From images to one row of features each. The core adds the head."""
+        """The module that turns images into one row of features each. The core adds the head."""
 
     @classmethod
     def objection(cls, settings: Settings, image_size: int) -> str | None:
@@ -58,7 +58,7 @@ def build_network(kind: type[Architecture], settings: Settings, size: int, class
 
 
 def _settle_modes(module: nn.Module, *, thaw: bool = False) -> None:
-    """Libraries hand out trainable networks in evaluation mode. A frozen part, or a single layer, is meant to be."""
+    """Puts trainable parts that came in evaluation mode into training mode. Frozen parts and single layers stay."""
     if not _is_frozen(module):
         children = list(module.children())
         thaw = thaw or (bool(children) and not module.training)
@@ -96,7 +96,7 @@ class _WithBatchNorm(Architecture):
 
 
 class ResNet18(_WithBatchNorm):
-    """Torchvision's has one width and one stem, and initialises its weights otherwise than the papers' code."""
+    """ResNet-18, with a choice of width, stem and pooling. Torchvision's has none, and other initial weights."""
 
     name = "resnet18"
     default_width = 64
@@ -123,11 +123,15 @@ class ResNet18(_WithBatchNorm):
 
 
 class ReducedResNet18(ResNet18):
+    """ResNet-18 with 20 channels in its first layer, in place of 64."""
+
     name = "reduced-resnet18"
     default_width = 20
 
 
 class Conv3(Architecture):
+    """Three strided convolutions and two linear layers, with no BatchNorm."""
+
     name = "conv3"
     default_width = 160
 
@@ -148,6 +152,8 @@ class Conv3(Architecture):
 
 
 class Tiny(_WithBatchNorm):
+    """Two strided convolutions with BatchNorm, for the demo, smoke runs and checks."""
+
     name = "tiny"
     default_width = 16
 

@@ -71,14 +71,14 @@ def brought_in(network: nn.Module) -> Iterator[nn.Module]:
 
 
 def count_hooks(network: nn.Module) -> int:
-    """Those that the core did not add."""
+    """The number of forward hooks on the network that the core did not add."""
     layers = network.modules()
     hooks = (hook for layer in layers for hook in (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()))
     return sum(not str(getattr(hook, "__module__", "")).startswith("oclbench.") for hook in hooks)
 
 
 class Twins:
-    """From what a network refers to, to what its copy should. `memo` is that of the `deepcopy` that made the copy."""
+    """Maps what a network refers to, to what its copy should. `memo` is that of the `deepcopy` that made the copy."""
 
     def __init__(self, originals: list[Any], memo: dict[int, Any]) -> None:
         weights = (each for each in originals if isinstance(each, nn.Module) or getattr(each, "is_leaf", None) is True)
@@ -135,7 +135,7 @@ def _inside(value: Any) -> dict[Any, Any]:
 
 
 def _leads_nowhere(value: object) -> bool:
-    """True of most of a layer's attributes. Leaving them out matters to a method that copies in each step."""
+    """Whether a value refers to nothing, like most of a layer's attributes. Skipping them makes copying fast."""
     return type(value) in _PLAIN or (isinstance(value, dict) and not value)
 
 

@@ -31,6 +31,7 @@ class _KnownImages(Tensor):
 
 
 def known(images: Tensor, features: Tensor) -> Tensor:
+    """The images, carrying their stored `features`."""
     if images.is_inference():  # which has no version to watch
         return images
     marked = images.as_subclass(_KnownImages)
@@ -39,7 +40,7 @@ def known(images: Tensor, features: Tensor) -> Tensor:
 
 
 def features_of(images: object) -> Tensor | None:
-    """None too for images that were changed in place, or whose gradient is wanted."""
+    """The features that images carry. None if they have none, were changed in place, or need a gradient."""
     if isinstance(images, _KnownImages) and images._version == images.version_seen and not images.requires_grad:
         return images.features
     return None

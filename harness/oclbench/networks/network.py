@@ -69,7 +69,7 @@ class Pretrained(Borrowing, ABC):
 
 
 class Network(Borrowing):
-    """Takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
+    """A body and a linear head. It takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
 
     def __init__(self, body: nn.Module, head: nn.Linear, *, bf16: bool = False, stages: Stages = ()) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class Network(Borrowing):
         self._stages = stages
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head sees."""
+        """The body's output, which the head takes."""
         images = images.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = self.body(images)
@@ -103,7 +103,7 @@ class Network(Borrowing):
                 self.add_module("attached", nn.ModuleList([*getattr(self, "attached", ()), *found]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Its hooks use its own adapters and prompts, and it shares the untouched frozen weights."""
+        """A copy whose hooks use its own adapters and prompts, and that shares the untouched frozen weights."""
         self.settle()
         originals = list(reached(self))
         for value in originals:
@@ -158,6 +158,8 @@ class Network(Borrowing):
 
 
 class Standardise(nn.Module):
+    """Subtracts the settings' channel means, and divides by their deviations."""
+
     mean: Tensor
     std: Tensor
 
@@ -171,7 +173,7 @@ class Standardise(nn.Module):
 
 
 class Resize(nn.Module):
-    """The whole image, with no crop, by Pillow's filters."""
+    """Resizes the whole image to a square, with no crop, by Pillow's filters."""
 
     def __init__(self, size: int, interpolation: str = "bicubic") -> None:
         super().__init__()
@@ -185,7 +187,7 @@ class Resize(nn.Module):
 
 @contextmanager
 def evaluating(layers: Iterable[nn.Module]) -> Iterator[None]:
-    """Afterwards each layer has its own mode again. `train()` would also thaw those that were frozen."""
+    """Inside, the layers are in evaluation mode. Each then gets its own mode back; `train()` would thaw frozen ones."""
     modes = {layer: layer.training for layer in layers}
     for layer in modes:
         layer.training = False
@@ -197,7 +199,7 @@ def evaluating(layers: Iterable[nn.Module]) -> Iterator[None]:
 
 
 def tolerate_lone_values(layers: Iterable[object]) -> None:
-    """BatchNorm cannot standardise one value a channel by itself. For such a pass, it uses its running statistics."""
+    """Has BatchNorm use its running statistics for a pass with one value a channel, which it would refuse."""
     for layer in layers:
         if isinstance(layer, _BatchNorm):
             layer.register_forward_pre_hook(_rest)

@@ -65,13 +65,13 @@ def clock(device: torch.device) -> float:
 
 
 def configure(device: torch.device, threads: int) -> None:
-    """Makes a process repeatable. Sums are split by thread, so the thread count changes the bits."""
+    """Makes a process repeatable by fixing its kernels and threads. Sums are split by thread, which changes bits."""
     torch.set_num_threads(threads)
     choose_kernels(device, Settings())
 
 
 def choose_kernels(device: torch.device, settings: Settings) -> None:
-    """The choice holds for the whole process, so each run makes it anew."""
+    """Chooses deterministic and TF32 kernels by `settings`. That holds for the process, so each run calls this."""
     if device.type == "cuda":
         # `use_deterministic_algorithms` does the same, and spends seconds importing the compiler.
         torch.set_deterministic_debug_mode("error" if settings.deterministic else "default")
@@ -105,7 +105,7 @@ def release_memory(device: torch.device) -> None:
 
 
 def failed_allocations(device: torch.device) -> int:
-    """So far in this process, those included that torch answered by taking a kernel which needs less memory."""
+    """The GPU allocations that have failed in this process, even if torch then took a smaller kernel."""
     return int(torch.cuda.memory_stats(device).get("num_ooms", 0)) if device.type == "cuda" else 0
 
 
@@ -124,7 +124,7 @@ def reset_peak_memory(device: torch.device) -> None:
 
 
 def peak_memory(device: torch.device) -> int:
-    """Bytes: torch's allocations on a GPU, the whole process on a CPU."""
+    """The peak in bytes: of torch's allocations on a GPU, and of the whole process on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if kilobytes := _proc_value("/proc/self/status", "VmHWM"):
@@ -144,7 +144,7 @@ def _proc_value(path: str, key: str) -> str | None:
 
 
 class UnusableDeviceError(Exception):
-    """The message has the cause and the remedy, and no full stop."""
+    """The device cannot run a convolution. The message has the cause and the remedy, and no full stop."""
 
 
 @cache
@@ -159,7 +159,7 @@ def require_usable(device: torch.device) -> None:
 
 
 def _convolve(device: torch.device) -> None:
-    """Through cuDNN and cuBLAS and back. Sums of ones are exact in any precision."""
+    """Tests a pass through cuDNN and cuBLAS, forward and backward. Sums of ones are exact in any precision."""
     images, kernels = torch.ones(2, 8, 6, 6, device=device), torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
     maps = F.conv2d(images, kernels).flatten(1)
     (maps @ torch.ones(maps.shape[1], 2, device=device)).sum().backward()
@@ -169,6 +169,7 @@ def _convolve(device: torch.device) -> None:
 
 @cache
 def environment(device: torch.device) -> dict[str, str]:
+    """The versions of the software that a run uses, with nothing that identifies its user or host."""
     found = {
         "oclbench": metadata.version("oclbench"),
         "commit": _commit(),
@@ -187,7 +188,7 @@ def _gpu_software() -> dict[str, object]:
 
 
 def driver_version() -> str | None:
-    """NVIDIA's. It answers even where CUDA cannot start."""
+    """The version of NVIDIA's driver, from `nvidia-smi`, which answers even where CUDA cannot start."""
     command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.partition("\n")[0]

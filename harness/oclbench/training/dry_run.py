@@ -34,7 +34,7 @@ _LARGEST = {"batch_size": 4, "replay_batch": 8}
 
 
 class DryRun:
-    """Keeps a setup's batch sizes, tasks and options; and if `life_size`, its network and image size too."""
+    """A learner on noise, with a setup's batch sizes, tasks and options. `life_size` keeps its network and size too."""
 
     def __init__(self, setup: Setup, method: type[Method], device: torch.device, *, life_size: bool = False) -> None:
         settings, classes, size = setup.settings, setup.data.classes, setup.data.size if life_size else _SIZE
@@ -105,9 +105,10 @@ def _noise_features(setup: Setup, count: int) -> torch.Tensor:
 
 
 def warm_up(setup: Setup, method: type[Method], device: torch.device, *, every_size: bool = False) -> None:
-    """cuDNN makes a plan for each shape, so a GPU rehearses at life size.
+    """Takes a few steps, so that one-off costs fall before a run's clock starts.
 
-    With `every_size`, a method that may split its batches by task meets each number of images once.
+    A GPU does so at life size, since cuDNN makes a plan for each shape. With `every_size`, a method that may split its
+    batches by task meets each number of images once.
     """
     with suppress(Exception):  # the run itself will meet the cause, and record it
         dry_run = DryRun(setup, method, device, life_size=device.type == "cuda")
@@ -129,7 +130,7 @@ def _pass_each_size(learner: Learner, most: int) -> None:
 
 
 def require_first_step(learner: Learner) -> None:
-    """On two images. Any other error than the method's refusal is the run's to meet and to log."""
+    """Takes a step on two images, and raises the method's refusal. Other errors are left for the run to record."""
     try:
         with seeded(0, "trial", CPU):
             learner.step(learner.stream.phases[0][0][:2])
@@ -139,7 +140,7 @@ def require_first_step(learner: Learner) -> None:
 
 
 def require_fit(setup: Setup, pair: type[Pair]) -> None:
-    """Any other error is the run's to meet and to log: it may come from the miniature alone."""
+    """Takes a few tiny steps, and raises `SetupError` if the add-ons do not fit. Other errors are left for the run."""
     sizes = {name: min(getattr(setup.settings, name), most) for name, most in _LARGEST.items()}
     setup, learner = replace(setup, settings=setup.settings.model_copy(update=sizes)), None
     try:

@@ -31,6 +31,8 @@ class DivergedError(Exception):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of one evaluation on the tasks seen so far."""
+
     accuracy: list[float]  # percent, for each task seen
     task_confusion: list[list[int]]  # true task (those seen) × predicted task (all)
     class_correct: list[int]
@@ -38,7 +40,7 @@ class Evaluation:
 
 
 def mixed(rows: Rows) -> Rows:
-    """In one fixed order. Test images are stored by class, so a batch of neighbours would give its task away."""
+    """The rows in one fixed shuffle. Test images are stored by class, so neighbours would give their task away."""
     return generator(0, "evaluation").permutation(rows)
 
 
@@ -49,7 +51,7 @@ def batch_size_for(image_size: int) -> int:
 def classify(
     method: Method, test: Feed, rows: Rows, size: int, task_of_class: Rows, seen: int, must_pause: Callable[[], bool]
 ) -> Answers:
-    """For `rows`, or for their first batches if it must pause."""
+    """Each predictor's classes for `rows`, or for their first batches if it must pause."""
     with predicting(method) as predict:
         predictors = {MAIN: predict} | method.other_predictors()
         batches: dict[str, list[torch.Tensor]] = {name: [] for name in predictors}
@@ -68,7 +70,7 @@ def classify(
 
 
 def _best(scores: NDArray[Any], allowed: NDArray[np.bool_]) -> list[int]:
-    """A predictor may score only the first classes, or give some -inf. An allowed class still wins."""
+    """The best allowed class for each image, even if the predictor scores only the first classes, or gives -inf."""
     full = np.full((len(scores), allowed.shape[-1]), -np.inf)
     full[:, : scores.shape[1]] = scores[:, : full.shape[1]]
     best: list[int] = np.where(allowed, np.nan_to_num(full), -np.inf).argmax(1).tolist()

@@ -52,7 +52,7 @@ class _Chunk:
 
 
 class FeatureCache:
-    """Kept in the data folder, or in `spare` where that is read-only."""
+    """One dataset's features under one backbone. They go in the data folder, or in `spare` if that is read-only."""
 
     def __init__(self, setup: Setup, dataset: Dataset, device: torch.device, data_folder: Path, spare: Path) -> None:
         self._setup, self._dataset, self._device = setup, dataset, device
@@ -97,7 +97,7 @@ class FeatureCache:
         )
 
     def _to_compute(self) -> Iterator[_Chunk]:
-        """First those that no other worker has begun, and then whatever is left, since that worker may be dead.
+        """The missing chunks: first those that no other worker has begun, then the rest, since it may be dead.
 
         A mark only saves work: two workers that compute one chunk write the same file, atomically.
         """
@@ -115,7 +115,7 @@ class FeatureCache:
                     mark.unlink(missing_ok=True)
 
     def _read(self, chunk: _Chunk) -> bool:
-        """A damaged file fails its checksum, and counts as absent."""
+        """Loads a chunk if it is stored, and says whether it was. A damaged file counts as absent."""
         for folder in self._folders:
             if chunk.name not in self._found:
                 with (

@@ -21,6 +21,8 @@ from oclbench.training.stream import Rows
 
 @dataclass(frozen=True)
 class FeaturedSplit(Split):
+    """A split with its images' stored features."""
+
     features: torch.Tensor  # a frozen backbone's, a row for each image
 
 

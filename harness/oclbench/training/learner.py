@@ -1,4 +1,4 @@
-"""A method put together with its stream, network and buffer."""
+"""The learner, which every run, check and rehearsal trains."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +40,8 @@ def _metered_network(setup: Setup, device: torch.device, meter: Meter) -> Networ
 
 
 class Learner:
+    """A method put together with its stream, network and buffer. It takes steps, and saves and restores its state."""
+
     def __init__(self, spec: RunSpec, method: type[Method], dataset: Dataset, device: torch.device) -> None:
         settings = spec.setup.settings
         self.stream = Stream(spec, dataset.train.labels, all_at_once=Need.ALL_TASKS_AT_ONCE in method.needs)
@@ -81,7 +83,7 @@ class Learner:
         *,
         until: int | None = None,
     ) -> None:
-        """To the end of the stream, or to just after its step number `until`."""
+        """Trains to the end of the stream, or to just after its step number `until`."""
         for _ in self.steps(step, end_task):
             if self.steps_taken == until:
                 return

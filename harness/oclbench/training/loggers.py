@@ -73,7 +73,7 @@ _SINKS: dict[str, type[_Sink]] = {"tensorboard": _TensorBoard, "wandb": _Wandb}
 
 
 class Logger:
-    """Trouble with a logger costs its charts and a message, never the run.
+    """Sends a run's traces and accuracies to one tracker. Trouble costs the charts and a message, never the run.
 
     `attempt` is made when a run starts afresh and kept when it resumes, so that its parts form one wandb run.
     """

@@ -1,4 +1,4 @@
-"""One run from its spec to its record: train through the stream, and evaluate after each task."""
+"""The training loop."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -42,6 +42,8 @@ class UnfitStateError(Exception):
 
 
 class Run:
+    """One run from its spec to its record: it trains through the stream, and evaluates after each task."""
+
     def __init__(self, spec: RunSpec, method: type[Method], dataset: Dataset, device: torch.device) -> None:
         require_unchanged(spec.setup.input_files)
         choose_kernels(device, spec.setup.settings)
@@ -113,7 +115,7 @@ class Run:
         return context.task < len(phases) and context.step_in_task == len(phases[context.task])
 
     def state(self) -> dict[str, Any]:
-        """The time until the next step, which is spent saving this, is off the clock."""
+        """All that a checkpoint holds. The time until the next step, which is spent saving this, is off the clock."""
         return {
             "id": self.spec.id,
             "cost": self._measured().model_dump(),
@@ -147,7 +149,7 @@ class Run:
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
-        """For one-off work in the middle of a step."""
+        """Inside, time does not count as training. It is for one-off work in the middle of a step."""
         self._stop_clock()
         try:
             yield
@@ -200,7 +202,7 @@ class Run:
         )
 
     def record(self) -> Record:
-        """A run that an earlier release began has no further accuracies."""
+        """The run's record. It has a further predictor's accuracies only if every evaluation has them."""
         further = [evaluation.other_accuracy for evaluation in self.evaluations]
         names = [name for name in further[0] if all(name in each for each in further)] if further else []
         others = {name: [[round(value, 4) for value in each[name]] for each in further] for name in names}

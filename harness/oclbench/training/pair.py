@@ -1,4 +1,4 @@
-"""A host and its add-ons as one method, with the options of both."""
+"""Joins add-ons to a host method."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +26,8 @@ _LEAVE_OUT = "Name the other methods with --method."
 
 
 class PairOptions(Options):
+    """A host's options, and each add-on's as `NAME.option`."""
+
     made_for: ClassVar[tuple[type[Method], tuple[type[AddOn], ...]]]
 
     @model_validator(mode="after")
@@ -64,6 +66,8 @@ def own_options(options: Options, kind: type[Method] | type[AddOn]) -> Options:
 
 
 class Pair(Method):
+    """A host and its add-ons as one method. `paired` makes a subclass for each combination."""
+
     host_class: ClassVar[type[Method]]
     add_on_classes: ClassVar[tuple[type[AddOn], ...]]
     options: PairOptions
@@ -86,7 +90,7 @@ class Pair(Method):
         self._watch(host, list(self._turns.values()))
 
     def _set_up(self, add_on: AddOn) -> None:
-        """An earlier add-on's copy of the network would lack any weights that this one adds."""
+        """Sets an add-on up, and refuses if it adds weights that an earlier add-on's copy of the network lacks."""
         earlier = [turns.add_on for turns in self._turns.values() if turns.defines("tested_network")]
         copies = [value for each in earlier for _, value in held(each, skip=(Method,)) if isinstance(value, Network)]
         alike = [each for each in copies if each.state_dict().keys() == self.network.state_dict().keys()]
@@ -132,7 +136,7 @@ class Pair(Method):
         return self._step_within(list(self._turns.values()), batch)
 
     def _step_within(self, stack: list[Turns], batch: Batch, *, store: bool = True) -> Tensor:
-        """Each add-on surrounds those before it."""
+        """Takes the host's step inside the add-ons of `stack`, each of which surrounds those before it."""
         if not stack:
             *peers, host = self._learners
             return host.step(batch, Altered(list(self._turns.values())), peers, store=store)
@@ -184,7 +188,7 @@ class Pair(Method):
                 self.network.load_state_dict(own)
 
     def misfit(self) -> str | None:
-        """After a few steps: what has shown that the pairing makes no sense."""
+        """Why the pairing makes no sense, if a few steps have shown that."""
         for turns in self._turns.values():
             title = turns.add_on.title
             if turns.add_on.reads_buffer and not self.buffer:
@@ -199,7 +203,7 @@ class Pair(Method):
 
 @cache
 def paired(method: type[Method], add_on: type[AddOn]) -> type[Pair]:
-    """`method` may have add-ons already."""
+    """The class of `method` with `add_on` laid over it. `method` may have add-ons already."""
     host, earlier = split_pair(method)
     if add_on in earlier:
         raise InputError(f"{method.title} has {add_on.title} already.")

@@ -44,7 +44,7 @@ def set_torch_random_state(state: list[torch.Tensor], device: torch.device) -> N
 
 
 def host_random_state() -> dict[str, Any]:
-    """Of NumPy's and Python's global generators, as plain values."""
+    """The state of NumPy's and Python's global generators, as plain values."""
     numpy: Any = np.random.get_state()
     version, words, spare = random.getstate()
     return {

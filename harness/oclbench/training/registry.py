@@ -53,7 +53,7 @@ class Registry:
 
     @property
     def architectures(self) -> dict[str, type[Architecture]]:
-        """The plug-ins' alone."""
+        """The networks that plug-ins define."""
         return self._plugged_in(Architecture)
 
     @property
@@ -65,7 +65,7 @@ class Registry:
         return [name for plugin in self.plugins if not plugin.is_installed for name in parts_of(plugin, kind)]
 
     def find_method(self, name: str) -> type[Method]:
-        """`er+mkd` is the method `er` with the add-on `mkd`."""
+        """The method of that name, in any usual spelling. `er+mkd` is the method `er` with the add-on `mkd`."""
         known, (host, _, add_on) = self.methods, name.rpartition("+")
         if host.strip() and add_on.strip() and spelling_key(name) not in map(spelling_key, known):
             return paired(self.find_method(host), self.find_add_on(add_on))
@@ -82,7 +82,7 @@ class Registry:
         return _found("add-on", name.strip(), self.add_ons)
 
     def with_add_ons(self, method: type[Method], stack: str) -> type[Method]:
-        """`stack` is one add-on's name, or several joined by `+`."""
+        """`method` with the add-ons of `stack`: one name, or several joined by `+`."""
         for name in stack.split("+"):
             method = paired(method, self.find_add_on(name))
         return method
@@ -135,7 +135,7 @@ BUILT_IN = Registry()
 
 
 def load_registry(given: Iterable[Plugin], reporter: Reporter) -> Registry:
-    """With the installed plug-ins too."""
+    """The registry of the built-in parts, the installed plug-ins and the `given` ones."""
     registry = BUILT_IN
     for module in sorted({entry.module for entry in metadata.entry_points(group=ENTRY_POINTS)}):
         try:
@@ -162,14 +162,14 @@ def _found(kind: str, name: str, known: dict[str, type[Part]]) -> type[Part]:
 
 
 def parts_of(plugin: Plugin, kind: type[Part]) -> dict[str, type[Part]]:
-    """What it imports from a file beside it counts too, unless that is only the base of a class of its own."""
+    """A plug-in's classes of one kind, by name. One from a file beside it counts, unless it is only a base class."""
     found = _defined(module := plugin.load(), kind)
     own = [] if plugin.is_installed else [part for part in found.values() if part.__module__ == module.__name__]
     return {name: part for name, part in found.items() if part in own or not any(part in each.__mro__ for each in own)}
 
 
 def _defined(module: ModuleType, kind: type[Part]) -> dict[str, type[Part]]:
-    """Those that the module or its submodules define, and not those that it imports from elsewhere."""
+    """The named classes of one kind that the module or its submodules define, and not those that it imports."""
     found: dict[str, type[Part]] = {}
     for each in vars(module).values():
         is_named = isinstance(each, type) and issubclass(each, kind) and "name" in vars(each)

@@ -12,7 +12,7 @@ Rows = NDArray[np.int64]
 
 
 class Stream:
-    """Depends on the seed and the data, never on the method, so comparisons between methods are paired."""
+    """A run's batches, task by task. They depend on the seed and the data alone, so methods' runs are paired."""
 
     def __init__(self, spec: RunSpec, labels: Labels, *, all_at_once: bool = False) -> None:
         setup, settings = spec.setup, spec.setup.settings
@@ -78,7 +78,7 @@ def expected_steps(settings: Settings, data: DatasetInfo) -> float:
 
 
 def smallest_task(settings: Settings, data: DatasetInfo) -> int:
-    """Its images, were all its classes as thin as the thinnest."""
+    """A lower bound on a task's images: as if all its classes were as thin as the thinnest."""
     per_task = (
         int(data.train_images * (1 - settings.validation)) * fewest_classes(settings, data.classes) // data.classes
     )
@@ -86,7 +86,7 @@ def smallest_task(settings: Settings, data: DatasetInfo) -> int:
 
 
 def fewest_classes(settings: Settings, classes: int) -> int:
-    """That a task can have to itself."""
+    """The fewest classes that a task can have to itself."""
     return 1 if settings.stream == "si-blurry" else min(_classes_by_task(settings, classes))
 
 
@@ -125,12 +125,12 @@ def _batches(rows: Rows, settings: Settings) -> list[Rows]:
 
 
 def disjoint_classes(settings: Settings, classes: int) -> int:
-    """A multiple of the number of tasks, as in the authors' code."""
+    """How many of Si-Blurry's classes keep to one task: a multiple of the tasks, as in the authors' code."""
     return _share(classes, settings.disjoint_ratio) // settings.tasks * settings.tasks
 
 
 def si_blurry(rows: Rows, labels: Labels, order: Rows, settings: Settings, random: np.random.Generator) -> list[Rows]:
-    """Each task's rows. The first classes of `order` are the disjoint ones.
+    """Each task's rows in Si-Blurry. The first classes of `order` are the disjoint ones.
 
     Every task gets one of those at least, so that it brings a class of its own to be tested on.
     """

@@ -18,6 +18,8 @@ ABSENT = float(np.finfo(np.float32).min)  # marks no value; NaN would mean that 
 
 
 class Tracer:
+    """Collects the values that steps trace. They stay on the device until `flush` reads their means."""
+
     def __init__(self) -> None:
         self.traces: dict[str, Trace] = {}
         self._waiting: dict[str, list[tuple[Tensor, Rows]]] = defaultdict(list)
@@ -71,7 +73,7 @@ class Tracer:
 
 
 class Meter:
-    """A forward hook. An image counts as backward each time a gradient passes through it."""
+    """A forward hook that counts images. An image counts as backward each time a gradient passes through it."""
 
     def __init__(self) -> None:
         self.forward = 0

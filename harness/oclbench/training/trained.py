@@ -37,7 +37,7 @@ def keep_model(learner: Learner, test: Feed, results: Path, record: Record) -> N
 
 
 def require_same_features(model: "TrainedModel", results: Path, record: Record) -> None:
-    """Format 1 left out a frozen backbone, so only the run's features show what was changed in it after `setup`."""
+    """Refuses a model of format 1 whose frozen backbone, which that format left out, gives other features."""
     if model.method.settings.frozen and (kept := load_features(results, record)):
         test = model._feeds["test"]
         found = model.features(test.batch(mixed(np.arange(len(test.labels)))[:_COMPARED_IMAGES]).images).cpu()
@@ -47,7 +47,7 @@ def require_same_features(model: "TrainedModel", results: Path, record: Record) 
 
 
 class TrainedModel:
-    """`method` is the method as its run ended; `network` is a copy of the network that it was evaluated with."""
+    """A kept model. `method` is the method as its run ended; `network` is a copy of the one it was evaluated with."""
 
     def __init__(self, learner: Learner, data: Dataset) -> None:
         self.method, self.data = learner.method, data

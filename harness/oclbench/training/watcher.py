@@ -1,4 +1,4 @@
-"""Follows a host through a step, and adds the add-ons' losses to each of its updates."""
+"""What lets add-ons act inside a host's step."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -24,7 +24,7 @@ from oclbench.training.randomness import (
 
 
 class Turns:
-    """Made where the global generators are seeded for the add-on."""
+    """Keeps an add-on's own state of the global generators. Make it while they are seeded for the add-on."""
 
     def __init__(self, add_on: AddOn) -> None:
         self.add_on = add_on
@@ -40,7 +40,7 @@ class Turns:
 
     @contextmanager
     def swapped(self) -> Iterator[None]:
-        """Nested in itself, it gives the generators back to the host."""
+        """Inside, the global generators are the add-on's. Nested in itself, it gives them back to the host."""
         self._swap()
         try:
             yield
@@ -94,6 +94,8 @@ class _Step:
 
 
 class Watcher:
+    """Follows a host through a step, and adds the add-ons' losses to each of its updates."""
+
     def __init__(self, host: Method, turns: list[Turns], augment: Augmentation) -> None:
         self.host = host
         self.turns = turns
@@ -137,7 +139,7 @@ class Watcher:
         return step.replay
 
     def _step_peers(self) -> None:
-        """As late as can be: before the host changes its weights or the buffer."""
+        """Steps the waiting peers. It is called just before the host changes its weights or the buffer."""
         while (step := self._step) and step.waiting:
             with torch.enable_grad():
                 step.waiting.pop(0).step(step.batch, step.altered, store=False)
@@ -172,7 +174,7 @@ class Watcher:
         return total
 
     def _passes(self, step: _Step, *, are_spent: bool) -> list[Pass]:
-        """Made again if the host's backward pass has used them up, and made anew if it showed none."""
+        """The host's forward passes, made again if its backward pass has used them up or it showed none."""
         if step.passes and not are_spent:
             return step.passes
         viewed = [(each.batch, each.view) for each in step.passes]

@@ -46,7 +46,7 @@ def attempt(
     listener: Listener,
     stopping: threading.Event,
 ) -> Record | None:
-    """None if another command holds the run, or it was cut short: it did not fail, and leaves no record."""
+    """Trains a run in `worker` and returns its record. None if another command holds the run, or it was stopped."""
     if stopping.is_set() or not (lease := RunLease.take(config.workspace.claims, spec.id)):
         return None
     try:
@@ -116,11 +116,11 @@ class Pending:
     _failed_alone_on: set[Gpu] = field(default_factory=set)
 
     def may_try(self, gpu: Gpu, gpus: Set[Gpu]) -> bool:
-        """The GPUs where it has failed come last."""
+        """Whether the run may go to `gpu`. The GPUs where it has failed come last."""
         return gpu in ((gpus - self._failed_on) or (gpus - self._failed_alone_on) or gpus)
 
     def after_failure(self, gpu: Gpu, *, was_alone: bool, gpus: Set[Gpu], proven: Set[Gpu]) -> str | None:
-        """How it will be tried again; None if it will not be. `proven` are the GPUs that have finished some run."""
+        """Notes a failure, and says how the run will be tried again, if at all. `proven` GPUs have finished a run."""
         self._failed_on.add(gpu)
         if was_alone:
             self._failed_alone_on.add(gpu)
@@ -131,6 +131,8 @@ class Pending:
 
 
 class Vitals:
+    """Judges whether a worker hangs, from its reports, its own pace so far and its use of the CPU."""
+
     def __init__(self, cpu_seconds: Callable[[], float]) -> None:
         self._cpu_seconds, self._looked = cpu_seconds, time.monotonic()
         self._beats, self._whole_seconds = 0, 0.0
@@ -138,7 +140,7 @@ class Vitals:
         self._sampled, self._used = 0.0, -1.0
 
     def look(self, beats: int = 0, whole_seconds: float | None = None) -> None:
-        """`beats` rises as work gets done. `whole_seconds` is what the whole run would take at its pace."""
+        """Takes a reading. `beats` rises as work gets done; `whole_seconds` is what the run would take at its pace."""
         before, self._looked = self._looked, time.monotonic()
         self._silent += min(self._looked - before, _LONGEST_LAP)
         if beats != self._beats:

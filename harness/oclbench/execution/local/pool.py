@@ -1,4 +1,4 @@
-"""A machine's workers: which of them can run anything, and which may work side by side on a kind of run."""
+"""A machine's workers, and the measurements that decide how many runs share a GPU."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -25,12 +25,16 @@ _HEADROOM = 1.5  # for fragmentation, and state that grows with the stream
 
 
 class NoUsableDeviceError(InputError):
+    """Every GPU failed its trial. `troubles` gives the reasons, by GPU."""
+
     def __init__(self, troubles: dict[str | None, str]) -> None:
         reasons = " ".join(f"{reason}." for reason in dict.fromkeys(troubles.values()))
         super().__init__(f"No GPU can run a convolution: {reasons}")
 
 
 class Pool:
+    """A worker for each slot. It knows which are usable, and which may work side by side on a kind of run."""
+
     def __init__(self, slots: Sequence[Slot], started: Worker | None = None) -> None:
         self.workers = [Worker(slot) for slot in slots]
         if started and slots and slots[0] == started.slot:
@@ -104,6 +108,7 @@ class Pool:
         return notes
 
     def for_runs_alone(self) -> list[Worker]:
+        """One worker on each device."""
         return [worker for place, worker in self._by_place() if place == 0]
 
     def for_runs_of(self, setup: Setup) -> list[Worker]:
@@ -136,7 +141,7 @@ class Footprint:
     host: int
 
     def how_many_fit(self, free: int, *, graphs: bool = False) -> int:
-        """A graph has a pool of memory to itself."""
+        """How many such runs fit in `free` bytes. A CUDA graph has a second pool of memory to itself."""
         return int(free / (self.working * _HEADROOM * (2 if graphs else 1) + self.images + _CONTEXT_BYTES))
 
 
@@ -149,7 +154,7 @@ def free_memory(slot: Slot) -> int:
 
 
 def measure_memory(setup: Setup, slot: Slot) -> Footprint:
-    """In a worker: by a real rehearsal, which also meets cuDNN's workspace."""
+    """In a worker: a run's memory, from a real rehearsal, which includes cuDNN's workspace."""
     configure(slot.device, slot.threads)
     data = setup.data
     splits = [count * 3 * data.size**2 for count in (data.train_images, data.test_images)]

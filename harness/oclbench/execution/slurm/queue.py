@@ -25,6 +25,8 @@ _TO_REACH_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_J
 
 @dataclass(frozen=True)
 class QueuedJob:
+    """A job that was submitted to Slurm, and the ids of its runs."""
+
     id: str  # as `squeue --array` writes it
     cluster: str | None
     token: str  # names the files of its submission
@@ -33,6 +35,7 @@ class QueuedJob:
     submitted: float = 0.0
 
     def refusal(self) -> str | None:
+        """Why the job could not start, if its log says so."""
         try:
             lines = self.log.read_text(errors="replace").splitlines()
         except OSError:
@@ -45,7 +48,7 @@ def log_file(folder: Path, token: str, place: int | str) -> Path:
 
 
 def modified(path: Path) -> float:
-    """0 if there is no such file."""
+    """When the file last changed, or 0 if there is none."""
     try:
         return path.stat().st_mtime
     except OSError:
@@ -76,12 +79,12 @@ def own_cluster() -> str | None:
 
 
 def reaching(cluster: str | None) -> list[str]:
-    """The flag needs an accounting database, so it is kept for clusters other than this one."""
+    """The flag that reaches another cluster. It needs an accounting database, so this cluster gets none."""
     return [f"--clusters={cluster}"] if cluster and cluster != own_cluster() else []
 
 
 def note_submission(folder: Path, token: str, job_id: str, cluster: str | None, runs: Sequence[Sequence[str]]) -> None:
-    """`runs` has an entry for each job. The file is no `*.json`, which would be read as a record."""
+    """Saves an array's id and each job's runs. The file is no `*.json`, which would be read as a record."""
     write_text(folder / f"{token}.submission", json.dumps({"id": job_id, "cluster": cluster, "runs": runs}) + "\n")
 
 
@@ -103,7 +106,7 @@ def _jobs_in(path: Path) -> Iterator[QueuedJob]:
 
 
 def job_states(jobs: Iterable[QueuedJob]) -> dict[QueuedJob, str]:
-    """Of those that Slurm still holds. `sacct` is no help, since small clusters keep no accounts."""
+    """The state of each job that Slurm still holds, from `squeue`: small clusters keep no accounts for `sacct`."""
     by_cluster = grouped(set(jobs), lambda job: job.cluster)
     return {job: state for cluster, own in by_cluster.items() for job, state in _states_on(cluster, own).items()}
 
@@ -128,11 +131,11 @@ def _states_on(cluster: str | None, jobs: Sequence[QueuedJob]) -> dict[QueuedJob
 
 
 class JobLimitError(InputError):
-    """Slurm may accept fewer jobs."""
+    """Slurm refused an array for its size, and may accept fewer jobs."""
 
 
 def sbatch(script: Path, options: Options) -> tuple[str, str | None]:
-    """The job's id and its cluster."""
+    """Submits a script, and returns the job's id and its cluster."""
     command, here = ["sbatch", "--parsable", *as_flags(options), str(script)], own_cluster()
     try:
         process = subprocess.Popen(
@@ -173,7 +176,7 @@ def array_limit(settings: SlurmSettings) -> int:
 
 
 def _environment(options: Options) -> dict[str, str]:
-    """A new job would inherit the variables of the one that it is submitted from, and its `srun` would obey them."""
+    """The variables for `sbatch`, less those of an enclosing job, which the new job's `srun` would obey."""
     dropped = {variable(name) for name, value in options.items() if value is False}
     if options.get("clusters") is False:
         dropped.add("SLURM_CLUSTERS")

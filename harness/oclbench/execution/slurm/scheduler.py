@@ -52,6 +52,8 @@ class _Array:
 
 
 class SlurmScheduler:
+    """Deals runs into job arrays and submits them, within the cluster's limits."""
+
     def __init__(self, settings: SlurmSettings, config: JobConfig, device: str, threads: int) -> None:
         check_spelling(device := device.lower())
         workspace = Workspace(config.workspace.results.resolve(), config.workspace.checkpoints.resolve())
@@ -65,7 +67,7 @@ class SlurmScheduler:
         self._writer = ScriptWriter(settings, self.config, self.side_by_side, threads, uses_gpu)
 
     def gpu_surprise(self, *, asked_for_none: bool) -> str | None:
-        """Where the jobs would book a GPU that the user may not expect."""
+        """A warning if the jobs would book a GPU that the user may not expect."""
         if self.settings.gpu_count and self.device == "cpu":
             advice = "To book none, give --gpus 0 and no sbatch option that asks for one."
             return f"each job books a GPU, which --device cpu leaves idle. {advice}"
@@ -75,14 +77,14 @@ class SlurmScheduler:
         return None
 
     def script(self, specs: Sequence[RunSpec]) -> str:
-        """What `sbatch` would be given first. Slurm is not asked for its limits, so that this works anywhere."""
+        """The first script that `sbatch` would be given. Slurm is not asked for its limits, so this works anywhere."""
         self._mount_inputs(specs)
         jobs = self._jobs_wanted(len(specs))
         limit = 1 if self.settings.sbatch.get("array") is False else self.settings.max_array or jobs
         return self._writer.write("SUBMISSION", min(jobs, limit))[0]
 
     def submit(self, specs: Sequence[RunSpec], known: Mapping[str, Record]) -> Iterator[tuple[str, int]]:
-        """Those that nothing holds yet. Yields each array's id and its number of runs."""
+        """Submits the runs that no job or command holds yet. Yields each array's id and its number of runs."""
         self._mount_inputs(specs)
         self._make_folders()
         with lease(self._folder / "submitting.lease"), stoppable():
@@ -116,7 +118,7 @@ class SlurmScheduler:
         return answer
 
     def unheld(self, specs: Sequence[RunSpec], *, or_failed: bool = False) -> list[RunSpec]:
-        """`or_failed` adds those that have failed in a job which goes on with others."""
+        """The runs that no job or command holds. `or_failed` adds those that failed in a job which goes on."""
         workspace, last = self.config.workspace, last_jobs(self._folder)
         jobs = {spec.id: last[spec.id] for spec in specs if spec.id in last}
         if or_failed:
@@ -168,7 +170,7 @@ class SlurmScheduler:
     def _deal(
         self, specs: Sequence[RunSpec], known: Mapping[str, Record], jobs: int, first: int, count: int
     ) -> list[SlurmJob]:
-        """`count` of `jobs` jobs. A setup's seeds go side by side, to end together, and then to different jobs."""
+        """Deals the runs among `jobs` jobs, and returns `count` of them. A setup's seeds run side by side."""
         if len(specs) > jobs:
             order = {setup: place for place, setup in enumerate(dict.fromkeys(spec.setup.id for spec in specs))}
             specs = sorted(specs, key=lambda spec: order[spec.setup.id])
@@ -206,12 +208,12 @@ class SlurmScheduler:
 
 
 def _new_token() -> str:
-    """A job's id would not do: it is not known beforehand, and two clusters may give the same."""
+    """A name for a submission's files. A job's id is not known beforehand, and two clusters may give the same."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
 def _wait_for(jobs: Sequence[QueuedJob]) -> None:
-    """Asks less often as time passes, and bears with a busy controller."""
+    """Waits until the jobs have ended. It asks less often as time passes, and bears with a busy controller."""
     started, failures = time.monotonic(), 0
     while True:
         time.sleep(min(1 + (time.monotonic() - started) / 10, _MOST_SECONDS_BETWEEN_POLLS))

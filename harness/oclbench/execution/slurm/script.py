@@ -34,6 +34,8 @@ _REQUEUEING = [
 
 @dataclass(frozen=True)
 class ScriptWriter:
+    """Writes the batch script for an array of jobs."""
+
     settings: SlurmSettings
     config: JobConfig
     side_by_side: int
@@ -98,11 +100,11 @@ class ScriptWriter:
         return bool(self.settings.container) and self.settings.runtime == runtime
 
     def _exports(self) -> list[str]:
-        """enroot mounts the driver as this variable says, and fails if it is asked to on a node that has none."""
+        """Tells enroot whether to mount the driver, which fails on a node that has none."""
         return [f"export NVIDIA_VISIBLE_DEVICES={'all' if self.uses_gpu else 'void'}"] if self._uses("pyxis") else []
 
     def _srun(self, log: Path) -> list[str]:
-        """The step's output goes where `bench status` looks, even if the job's goes elsewhere."""
+        """The start of the step's command. Its output goes where `bench status` looks, wherever the job's goes."""
         words = ["srun", "--ntasks=1", "--nodes=1", "--export=ALL", "--unbuffered"]
         words += [f"--output={log}", "--open-mode=append"]
         if self._uses("pyxis"):
@@ -112,7 +114,7 @@ class ScriptWriter:
         return words
 
     def _python(self) -> list[str]:
-        """`-P` keeps modules in the working folder from shadowing real ones."""
+        """The command that runs a task. `-P` keeps modules in the working folder from shadowing real ones."""
         container = self.settings.container
         words = [_PYTHON_IN_THE_IMAGE if container else sys.executable, "-P", "-u"]
         if container and self._uses("apptainer"):
@@ -128,7 +130,7 @@ class ScriptWriter:
         return list(dict.fromkeys([workspace.results, *data, *elsewhere, *self._input_folders()]))
 
     def _input_folders(self) -> list[Path]:
-        """For a container: the working folder, from which their paths count, and wherever they or their links lead."""
+        """The folders that a container needs for input files: the working folder, and wherever they or links lead."""
         if not (self.input_files and self.settings.container):
             return []
         paths = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in self.input_files]

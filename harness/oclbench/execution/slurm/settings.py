@@ -36,7 +36,7 @@ def _one_line(text: str) -> str:
 
 
 def _minutes(value: Any) -> Any:
-    """Slurm's own forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Minutes, from Slurm's forms of a time: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not isinstance(value, str):
         return value
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", value)):
@@ -50,6 +50,8 @@ Line = Annotated[str, AfterValidator(_one_line)]
 
 
 class SlurmSettings(Strict):
+    """What jobs ask of Slurm. The fields are the flags of `bench run` and the keys of a site file."""
+
     partition: Line | None = None
     account: Line | None = None
     time: Annotated[int, Field(ge=_FEWEST_MINUTES), BeforeValidator(_minutes)] | None = None
@@ -81,7 +83,7 @@ class SlurmSettings(Strict):
 
     @property
     def gpu_count(self) -> int:
-        """Where `gres` is left out, the nodes are taken to come with their GPUs."""
+        """The GPUs of one job. Where `gres` is left out, the nodes are taken to come with their GPUs."""
         return count_gpus(self.sbatch if "gpus" in resources(self.sbatch) else {"gpus": self.gpus or "1"})
 
     def laid_over(self, lower: Options) -> Options:
@@ -96,7 +98,7 @@ class _SiteFile(Strict):
 
 
 def slurm_settings(site_file: Path | None, flags: Mapping[str, Any]) -> SlurmSettings:
-    """Its `sbatch` holds every option that the user gave, in whichever place."""
+    """Merges the flags, the site file and the environment. The result's `sbatch` holds every option given."""
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "oclbench", "site.toml").expanduser()
     if site_file and not site_file.is_file():
         raise InputError(f"There is no site file at {site_file}.")
@@ -114,14 +116,14 @@ def variable(name: str) -> str:
 
 
 def from_environment() -> Options:
-    """Those that `sbatch` would take from the environment, and that bear on our own."""
+    """The options that `sbatch` would take from the environment, and that bear on our own."""
     found = {name: os.environ.get(variable(name)) for name in (*_RESOURCES, *_LISTS, "clusters", "wait")}
     found["clusters"] = os.environ.get("SLURM_CLUSTERS") or found["clusters"]
     return {name: name in _FLAGS or value for name, value in found.items() if value}
 
 
 def over(lower: Options, upper: Options) -> Options:
-    """What `upper` asks for, `lower` no longer does in any way: Slurm would refuse the two, or add them up."""
+    """Lays `upper` over `lower`, which loses any request for the same resource: Slurm would refuse or add the two."""
     taken = resources(upper)
     kept: Options = {}
     for name, value in lower.items():
@@ -137,7 +139,7 @@ def resources(options: Options) -> set[str]:
 
 
 def count_gpus(options: Options) -> int:
-    """For the job's one task."""
+    """The GPUs that the options ask for, for the job's one task."""
     counts = [
         sum(_count(part) for part in _parts(name, value) if _resource(name, part) == "gpus")
         for name, value in options.items()

@@ -25,7 +25,7 @@ REQUEUE = 99  # the exit status on which the batch script requeues its job
 
 
 def refuse(error: Exception) -> NoReturn:
-    """On one line, which `bench status` finds in the log."""
+    """Prints why the job cannot run, on one line that `bench status` finds in the log, and exits."""
     print(REFUSAL + " ".join(str(error).split()))
     sys.exit(2)
 
@@ -84,7 +84,7 @@ class Question:
 
 
 def save_tasks(path: Path, tasks: Iterable[Callable[[], object]]) -> None:
-    """Each is pickled apart, so that a job loads no plug-in but its own."""
+    """Saves an array's tasks. Each is pickled apart, so that a job loads no plug-in but its own."""
     _save(path, [_pickled(task) for task in tasks])
 
 
@@ -98,7 +98,7 @@ def _path(text: str) -> Path:
 
 
 def _pickled(value: object) -> bytes:
-    """The image's Python may be older than the login node's, and 3.13 pickles paths under a name that others lack."""
+    """A pickle that an image's older Python can read: 3.13 pickles paths under a name that others lack."""
     pickler = pickle.Pickler(data := io.BytesIO(), protocol=5)
     pickler.dispatch_table = {**copyreg.dispatch_table, type(Path()): lambda path: (_path, (str(path),))}
     pickler.dump(value)

@@ -22,7 +22,7 @@ _CPU = torch.device("cpu")
 
 
 def pretrained_network(backbone: Backbone, settings: Settings, classes: int) -> Network:
-    """On the CPU. Only the head is drawn from torch's generator."""
+    """A network on the CPU whose body is the backbone. Only the head is drawn from torch's generator."""
     body = _Frozen(backbone, settings) if settings.frozen else _FineTuned(backbone, settings)
     is_known = settings.input_size == backbone.input_size and backbone.features
     head = nn.Linear(backbone.features if is_known else count_features(body, settings.input_size), classes)
@@ -55,7 +55,7 @@ class _FineTuned(_Body):
 
 
 class _Frozen(_Body):
-    """It runs the process's one model, until a method asks for that. It then borrows it, as the submodule `timm`."""
+    """A frozen body. It runs the process's shared model, and borrows that as the submodule `timm` if a method asks."""
 
     timm: nn.Module
 
@@ -68,7 +68,7 @@ class _Frozen(_Body):
             _shared(*self._source, _CPU)  # before any clock starts
 
     def model(self) -> nn.Module:
-        """With weights of its own, since a method that asks for it may write to them."""
+        """The model, with weights of its own, since a method that asks for it may write to them."""
         self._borrow()
         for tensor in (*self.timm.parameters(), *self.timm.buffers()):
             unshare(tensor)
@@ -119,7 +119,7 @@ def _shared(backbone: Backbone, input_size: int, device: torch.device) -> nn.Mod
 
 
 def _stages(model: Any, input_size: int) -> Stages:
-    """The last that timm names, if they give maps with their channels first, as a convolutional network's do."""
+    """The last stages that timm names, if their maps have channels first, as a convolutional network's do."""
     named = model.feature_info[-_STAGES:] if isinstance(getattr(model, "feature_info", None), list) else []
     layers = dict(model.named_modules())
     stages = [(layers[each["module"]], each["num_chs"]) for each in named if each["module"] in layers]

@@ -36,7 +36,7 @@ def weights_file(source: Path) -> Path:
 
 
 def configured(backbone: Backbone, weights: Path) -> Backbone:
-    """With the input and the model's arguments from `config.json`, if `weights` is in a folder that timm saved."""
+    """The backbone with the input and arguments from `config.json`, if `weights` is in a folder that timm saved."""
     if weights.name not in _IN_A_FOLDER or not (path := weights.with_name("config.json")).is_file():
         return backbone
     try:
@@ -82,12 +82,12 @@ def fitting_weights(path: Path, architecture: str, own: Weights, classifier: set
 
 
 def is_counter(name: str) -> bool:
-    """BatchNorm's count of batches changes no output, and only some files have it."""
+    """Whether it names BatchNorm's count of batches, which changes no output and which only some files have."""
     return name.endswith("num_batches_tracked")
 
 
 def _read(path: Path) -> Any:
-    """Training scripts save their arguments and metrics too. An inert value takes the place of each such object."""
+    """A weights file's content. Other objects that training scripts save in it become inert values, and never run."""
     from safetensors.torch import load_file
 
     try:
@@ -157,7 +157,7 @@ def _fault(weights: Weights, own: Weights, classifier: set[str]) -> str | None:
 
 
 def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter, *, replace: bool = False) -> Backbone:
-    """Each file is written atomically and the description last, so several processes may do this at once."""
+    """Stores the weights of `source`, or downloaded ones. Writes are atomic, so several processes may do it at once."""
     require_writable(backbone.folder.parent, "data")
     if source:
         backbone = configured(backbone, source := weights_file(source))
@@ -192,7 +192,7 @@ def _downloaded(backbone: Backbone, reporter: Reporter) -> nn.Module:
 
 
 def _from_file(backbone: Backbone, path: Path, reporter: Reporter) -> nn.Module:
-    """The file's classifier, if it has one, is left out. Every other tensor must fit, and none may be absent."""
+    """The model with the file's weights, less any classifier. Every other tensor must fit, and none may be absent."""
     try:
         model, whole = headless(backbone), headless(backbone, num_classes=1)
     except (TypeError, ValueError, AssertionError, KeyError) as error:

@@ -28,12 +28,12 @@ def timm() -> Any:
 
 
 def find_backbone(name: str, root: Path) -> Backbone:
-    """Prepared, or else one whose weights can be downloaded."""
+    """The prepared backbone of that name, or else one whose weights can be downloaded."""
     return prepared_backbone(name, root) or described(name, root, own_weights=False)
 
 
 def require_own_normalisation(prepared: Backbone) -> None:
-    """A stored description that names one of timm's aliases may hold another model's input."""
+    """Refuses a backbone that was prepared under one of timm's aliases with another model's input."""
     name = prepared.name
     if "." not in prepared.model and prepared.model in timm().models.get_deprecated_models():
         right = described(name, prepared.root, own_weights=True)
@@ -45,7 +45,7 @@ def require_own_normalisation(prepared: Backbone) -> None:
 
 
 def described(name: str, root: Path, *, own_weights: bool) -> Backbone:
-    """From timm's registry, which needs no network. Weights under a tag of the user's get the default tag's input."""
+    """A backbone as timm's registry describes it, offline. A tag of the user's own gets the default tag's input."""
     return _in_registry(name, own_weights).model_copy(update={"root": root.absolute()})
 
 
@@ -95,7 +95,7 @@ def _has_fixed_size(backbone: Backbone) -> bool:
 
 
 def load_model(backbone: Backbone, input_size: int) -> nn.Module:
-    """On the CPU. Until the weights are prepared it has random ones, which is enough to count and time a step."""
+    """The model on the CPU. Until its weights are prepared it has random ones, enough to count and time a step."""
     resized = {"img_size": input_size} if _has_fixed_size(backbone) and input_size != backbone.input_size else {}
     if not backbone.fingerprint:
         return headless(backbone, **resized)
@@ -131,7 +131,7 @@ def _damaged(backbone: Backbone) -> InputError:
 
 
 def fingerprint(backbone: Backbone, weights: Mapping[str, Tensor]) -> str:
-    """Of the values, whatever file they came in, and of the choices that no setting records."""
+    """A hash of the weights' values, whatever file they came in, and of the choices that no setting records."""
     hashes = {
         name: [list(tensor.shape), hashlib.sha256(tensor.contiguous().numpy().tobytes()).hexdigest()]
         for name, tensor in weights.items()

@@ -11,11 +11,13 @@ from torch.optim import Optimizer
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for the process, since cuBLAS keeps a workspace for each stream that it has met."""
+    """The process's one stream for captures, since cuBLAS keeps a workspace for each stream that it has met."""
     return torch.cuda.Stream(device)
 
 
 class CudaGraph:
+    """Warms up, captures and replays one step, on a CUDA stream of its own."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = _side_stream(device)

@@ -27,7 +27,7 @@ _FEWEST_STEPS = CHECKED_STEPS + 2  # more than a capture itself takes
 
 
 class CapturedStep:
-    """Capturing makes the first step's choices on the host, and `launch` then does the device's part."""
+    """One step as a graph. Capturing or `advance` makes the host's choices; `launch` does the device's part."""
 
     def __init__(self, learner: Learner, graph: CudaGraph, rows: Rows, arena_bytes: int) -> None:
         self._learner, self._graph = learner, graph
@@ -46,13 +46,15 @@ class CapturedStep:
         self._learner.meter.backward += self._images[1]
 
     def launch(self) -> list[Traced]:
-        """What the step traced, until the next launch overwrites it."""
+        """Replays the graph. Returns what the step traced, which the next launch overwrites."""
         self._tape.send()
         self._graph.replay()
         return self._traced
 
 
 class GraphedSteps:
+    """Stands in for `Learner.step`: it replays a graph where it can, and takes an eager step where it cannot."""
+
     def __init__(
         self,
         learner: Learner,

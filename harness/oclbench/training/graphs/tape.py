@@ -25,6 +25,8 @@ class UncapturableError(Exception):
 
 
 class Tape:
+    """The choices and uploads of one recorded step, which can be made again for other rows."""
+
     def __init__(self, rows: Array, arena: Tensor | None = None) -> None:
         """With an `arena` of bytes on the device, uploads become fixed views of it, which `send` fills."""
         self.rows = rows.copy()
@@ -44,7 +46,7 @@ class Tape:
             result[...] = choose(*given)
 
     def send(self) -> None:
-        """All of a step's choices in one copy. It does not wait, so the host runs ahead of the device."""
+        """Uploads all of a step's choices in one copy. It does not wait, so the host runs ahead of the device."""
         assert self._arena is not None
         packed = torch.empty(len(self._arena), dtype=torch.uint8, pin_memory=self._arena.is_cuda)
         for start, array in self._uploads:

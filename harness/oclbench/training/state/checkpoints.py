@@ -1,4 +1,4 @@
-"""A run's checkpoint file. Trouble with it costs progress and a message, never the run."""
+"""Checkpoint files."""
 
 import pickle
 import time
@@ -22,6 +22,8 @@ State = dict[str, Any]
 
 @dataclass
 class Checkpoints:
+    """Saves and loads one run's checkpoint. Trouble with it costs progress and a message, never the run."""
+
     path: Path
     every_seconds: float
     tell: Callable[[str], None]
@@ -36,7 +38,7 @@ class Checkpoints:
         return self.path.with_suffix(".previous")
 
     def save(self, state: Callable[[], State], *, share: float = 1.0, final: bool = False) -> None:
-        """The last checkpoint is kept as a spare, in case this one is damaged."""
+        """Writes `state()`. The last checkpoint is kept as a spare, in case this one is damaged."""
         path = self.path.with_suffix(".final.pt") if final else self.path
         try:
             with replacing(path) as file:

@@ -14,7 +14,7 @@ State = dict[str, Any]
 
 
 def present_state(learner: Learner, traced: list[Traced]) -> State:
-    """It shares the learner's tensors. `traced` is what the last step logged."""
+    """The learner's snapshot, sharing its tensors, with what the last step `traced`."""
     return learner.snapshot() | {"traced": [(name, values, at.tolist()) for name, values, at in traced]}
 
 

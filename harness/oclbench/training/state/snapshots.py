@@ -23,18 +23,18 @@ _Node = dict[str, Any]
 
 
 class SnapshotError(Exception):
-    pass
+    """A method's state cannot be saved, or does not fit the method that it is restored into."""
 
 
 def capture(method: Method) -> _Node:
-    """The snapshot shares the method's tensors: save it before the next step."""
+    """A snapshot of the method's state. It shares the method's tensors: save it before the next step."""
     settle(method)
     root: _Node = _encode(method, "self", {})
     return root
 
 
 def _encode(value: Any, path: str, nodes: dict[int, tuple[Any, _Node]]) -> Any:
-    """A value held twice is one node, and is one value again later."""
+    """A value's node in the snapshot. A value held twice is one node, and is one value again later."""
     if type(_plain(value)) in _PLAIN:
         return _plain(value)
     if id(value) not in nodes:
@@ -76,7 +76,7 @@ def _describe(value: Any, path: str) -> _Node:
 
 
 def restore(method: Method, snapshot: _Node, *, rewinding: bool = False) -> None:
-    """When `rewinding`, the method has gone on since the snapshot, and loses any attributes that it gained."""
+    """Puts a snapshot into the method. When `rewinding`, the method loses any attributes that it has gained since."""
     (decoder := _Decoder(method.device, rewinding)).decode(snapshot, method, "self")
     decoder.require_whole()
 
@@ -88,7 +88,7 @@ class _Decoder:
         self._unsaved: list[tuple[str, nn.Module]] = []
 
     def require_whole(self) -> None:
-        """What a network's own part of the snapshot lacks must be untouched, or have come back by another path."""
+        """Refuses if the snapshot lacks a backbone's tensor that the method has touched."""
         restored = set(map(id, self._values.values()))
         for path, module in self._unsaved:
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):

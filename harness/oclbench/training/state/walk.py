@@ -29,7 +29,7 @@ _FIXED = (*_CODE, Context, Feed, Options, Enum, range, slice, torch.device, torc
 
 
 def is_fixed(value: Any) -> bool:
-    """Code, configuration, the dataset, untouched frozen weights and the core's own books: none is state."""
+    """Whether a value is no state: code, configuration, the dataset, untouched frozen weights or the core's context."""
     return isinstance(value, _FIXED) or isroutine(value) or is_untouched(value)
 
 
@@ -86,7 +86,7 @@ def host_facts(method: Method) -> dict[str, object]:
 
 
 def kept_bytes(method: Method, image_bytes: int) -> int:
-    """What survives from one step to the next. The buffer's images count as if it held them."""
+    """The bytes that survive from one step to the next. The buffer's images count as if it held them."""
     settle(method)
     arrays = sum(value.nbytes for _, value in held(method) if isinstance(value, Tensor | np.ndarray))
     return arrays + len(method.buffer) * image_bytes
