@@ -99,7 +99,8 @@ def test_the_method_in_the_docs_passes_as_a_plugin(bench):
     assert (status, printed.count("  ok ")) == (0, len(CHECKS)), printed
 
 
-def test_exceptions_are_shown_and_failures_set_the_status(bench):
+def test_exceptions_are_shown_and_failures_set_the_status(bench, monkeypatch):
+    monkeypatch.setattr("oclbench.checking.checks.CHECKS", {"Its step is free of read-backs": guard.never_reads_back})
     status, printed = bench("check", "GEM", "reads-back", "--plugin", Path(__file__).with_name("broken_methods.py"))
     assert "declared Its step is free of read-backs: it declares a read-back" in printed
     assert (status, printed.splitlines()[-1]) == (1, "1 check failed, in: reads-back.")

@@ -50,7 +50,7 @@ def job(results="results", stop=False, **site):
     scratch = Path(f"scratch-{results}-{stop}")
     scratch.mkdir(exist_ok=True)
     made = Job(
-        spec_of("der++", optimiser="adam", lr=0.01),
+        spec_of("der++", "micro", optimiser="adam", lr=0.01),
         JobConfig(STORE, Workspace(Path(results)), **site),
         Slot(None, 1),
         0,
@@ -72,7 +72,7 @@ def test_a_damaged_checkpoint_costs_progress_and_a_message(damage):
         {None: path.read_bytes(), "cut": path.read_bytes()[:-50], "flipped": content, "empty": b""}[damage]
     )
     _, (note,) = job()()
-    assert ("starts over" if damage else "resumes at 1%") in note
+    assert ("starts over" if damage else "resumes at 5%") in note
     assert outcomes() == outcomes("unbroken")
     assert saved_records()[0]["execution"]["resumes"] == (0 if damage else 1)
     assert not list(Path("results/checkpoints").iterdir())
@@ -84,7 +84,7 @@ def test_a_full_disk_costs_checkpoints_and_not_the_run(monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(torch, "save", fill_the_disk)
-    record, notes = job(checkpoint_every=0.05)()
+    record, notes = job(checkpoint_every=0)()
     assert record.status == "done"
     assert "No space left" in notes[0]
     assert not list(Path("results/checkpoints").iterdir())

@@ -81,33 +81,35 @@ def request_for(on, scale=1.0):
 
 
 @pytest.mark.parametrize("on", SCENARIOS, ids=lambda on: "+".join(sorted(on)) or "plain")
-def test_what_is_reported_is_what_ran(bench, monkeypatch, on):
+def test_what_is_reported_is_what_ran(bench, monkeypatch, request, on):
+    if "as_class" not in on:  # the other scenarios take every feature to a real worker
+        request.getfixturevalue("no_process")
     Path("tuned.toml").write_text(TUNED)
     if "backbone" in on:
         torch.manual_seed(0)
         torch.save(timm.create_model("test_vit").state_dict(), "vit.pt")
         oclbench.prepare("timm:test_vit.mine", "vit.pt")
-    request, results = request_for(on) | {"keep_model": "kept" in on}, Path("results")
+    asked, results = request_for(on) | {"keep_model": "kept" in on}, Path("results")
 
     if "resumed" in on:
         with monkeypatch.context() as patch:
             patch.setenv("BREAK_AT", "13")
-            assert set(oclbench.run(**request, checkpoint_every=0).status) == {"failed"}
-    runs = oclbench.run(**request)
+            assert set(oclbench.run(**asked, checkpoint_every=0).status) == {"failed"}
+    runs = oclbench.run(**asked)
     assert set(runs.status) == {"done"}
     assert set(runs.lr) == {0.02 if "tuned" in on else 0.03}
     first = outcomes()
     if "resumed" in on:
         assert all('"resumes": 1' in path.read_text() for path in results.rglob("*.json"))
     if "rerun" in on:
-        oclbench.run(**request | {"keep_model": False}, rerun=True)
+        oclbench.run(**asked | {"keep_model": False}, rerun=True)
         assert outcomes() == first
     elif "resumed" in on:
-        oclbench.run(**request, results="unbroken")
+        oclbench.run(**asked, results="unbroken")
         assert outcomes("unbroken") == first
     if "moved" in on:
         results = Path(shutil.move(results, "old/results"))
-    assert not oclbench.run(**request, results=results, dry_run=True, executor="slurm").to_run.any()
+    assert not oclbench.run(**asked, results=results, dry_run=True, executor="slurm").to_run.any()
 
     for run in runs.itertuples() if "kept" in on else ():
         model = oclbench.load_model(run.id, results=results)

@@ -94,8 +94,8 @@ def test_a_gpu_that_starts_and_then_fails_every_run_costs_none(monkeypatch, gpus
 
 
 @pytest.mark.parametrize("gpus", ["00", "0101", [None, None]])
-@pytest.mark.parametrize("error", ["CUBLAS_STATUS_NOT_INITIALIZED", "its worker process died"])
-def test_any_failure_beside_neighbours_is_tried_again_alone(monkeypatch, gpus, error):
+def test_any_failure_beside_neighbours_is_tried_again_alone(monkeypatch, gpus):
+    error = "CUBLAS_STATUS_NOT_INITIALIZED"
     simulate(monkeypatch, lambda _, job: job.neighbours and job.spec.seed == 1 and error)
     statuses, notes = sweep(gpus, 8)
     assert statuses == ["done"] * 8

@@ -4,30 +4,15 @@ import getpass
 import json
 import re
 import socket
-from concurrent.futures import Future
 from pathlib import Path
-
-import pytest
 
 from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.local.scheduler import LocalScheduler
-from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from support import STORE, outcomes, saved_records, spec_of
 
 MICRO = ["run", "--protocol", "demo", "--dataset", "micro", "--buffer", "20", "--device", "cpu"]
-
-
-@pytest.fixture
-def no_process(monkeypatch):
-    """A worker's tasks are done in this process, which has torch imported already."""
-
-    def submit(_, function, *arguments):
-        (future := Future()).set_result(function(*arguments))
-        return future
-
-    monkeypatch.setattr(Worker, "submit", submit)
 
 
 def snapshot():
@@ -55,8 +40,9 @@ def test_only_what_is_missing_runs(bench, no_process):
 def test_a_seed_gives_the_same_bits_alone_or_in_a_sweep_with_any_jobs(bench, monkeypatch):
     monkeypatch.setattr(LocalScheduler, "estimate", lambda *_, **__: {})
     smoke = ["run", "--table", 1, "--smoke", "--dataset", "micro", "--device", "cpu"]
-    assert bench(*smoke, "--seeds", 2, "--jobs", 2, "--results", "two")[0] == 0
-    assert bench(*smoke, "--seeds", 2, "--jobs", 1, "--results", "one")[0] == 0
+    sweep = [*smoke, "--method", "er", "er-mkd", "pocl", "fairocl", "--seeds", 2]
+    assert bench(*sweep, "--jobs", 2, "--results", "two")[0] == 0
+    assert bench(*sweep, "--jobs", 1, "--results", "one")[0] == 0
     assert bench(*smoke, "--seeds", "1,", "--method", "fairocl", "--results", "alone")[0] == 0
     assert outcomes("one") == outcomes("two")
     ((run_id, outcome),) = outcomes("alone").items()

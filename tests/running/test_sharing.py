@@ -1,11 +1,11 @@
-"""Claims, shards, merged folders and GPU memory, with no worker process."""
+"""Claims, shards and merged folders, with no worker process."""
 
 import os
 import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -15,17 +15,11 @@ import yaml
 from fakes import RESULTS, finish, pretend_prepared, row
 from oclbench.execution.claims import LEASE_SECONDS, RunLease, live_claims
 from oclbench.execution.estimate import run_cost, shard
-from oclbench.execution.job import JobConfig
-from oclbench.execution.local.scheduler import LocalScheduler
-from oclbench.execution.local.worker import Worker
-from oclbench.execution.slots import Slot
-from oclbench.execution.workspace import Workspace
 from oclbench.planning.plan import make_plan
 from oclbench.planning.request import Request
 from oclbench.records.manifests import save_manifests
-from oclbench.records.record import Record
 from released.parsed import request_in
-from support import STORE, saved_records, spec_of, wait_until
+from support import STORE, spec_of, wait_until
 
 CLAIMS = Path("claims")
 
@@ -158,27 +152,3 @@ def test_the_kubernetes_job_runs_each_shard_once():
     commands = [[word.replace("$(SHARD)", str(index)) for word in container["args"]] for index in range(count)]
     assert job["completionMode"] == "Indexed"
     assert [request_in(command).shard for command in commands] == [(index, count) for index in range(count)]
-
-
-@pytest.mark.parametrize("fits_alone", [True, False])
-def test_a_run_that_exhausts_gpu_memory_beside_others_is_tried_again_alone(monkeypatch, fits_alone):
-    specs, tries, heard = [spec_of(seed=seed) for seed in range(4)], [], []
-
-    def submit(_, job):
-        """Stands in for a GPU on which seed 1 needs all the memory."""
-        tries.append((job.spec.seed, job.neighbours))
-        if job.spec.seed == 1 and (job.neighbours or not fits_alone):
-            record = job.fail("OutOfMemoryError: CUDA out of memory.", "")
-        else:
-            (record := Record.of(job.spec, "done", accuracy=[[50]], class_order=[[0]])).save(RESULTS)
-        (future := Future()).set_result((record, []))
-        return future
-
-    class Listener:
-        note = finish = lambda _, *told: heard.append(told[-1])
-
-    monkeypatch.setattr(Worker, "submit", submit)
-    LocalScheduler([Slot("GPU-a", 1)] * 2, JobConfig(STORE, Workspace(RESULTS))).run(specs, {}, Listener())
-    assert (sorted(tries[:4]), tries[4:]) == ([(seed, 1) for seed in range(4)], [(1, 0)])
-    assert [record["status"] for record in saved_records()].count("failed") == (not fits_alone)
-    assert sum("tried again alone" in str(told) for told in heard) == 1

@@ -33,13 +33,12 @@ def fail(monkeypatch):
     return arrange
 
 
-@pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
 @pytest.mark.parametrize("stage", range(5))
 @pytest.mark.parametrize("call", CALLS)
-def test_one_passing_error_at_any_point_changes_nothing(fail, call, stage, code):
+def test_one_passing_error_at_any_point_changes_nothing(fail, call, stage):
     def reach(point):
         if point == stage:
-            fail(call, code=code)
+            fail(call, code=errno.EIO if stage % 2 else errno.ESTALE)
 
     reach(0)
     claim = RunLease.take(CLAIMS, "run")

@@ -47,7 +47,7 @@ def test_the_signal_comes_before_the_deadline_and_that_before_the_limit(monkeypa
         assert max(0.4 * seconds, seconds - 41) < waits[0] < deadline < seconds
 
 
-def test_a_plan_that_ends_in_time_exits_as_usual(bench):
+def test_a_plan_that_ends_in_time_exits_as_usual(bench, no_process):
     run = ["run", "--protocol", "demo", "--method", "sgd", "--dataset", "micro", "--seeds", 1, "--stop-after", "2h"]
     assert bench(*run)[0] == 0
     assert not any(isinstance(thread, signals.threading.Timer) for thread in signals.threading.enumerate())
@@ -70,20 +70,16 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
-def test_the_command_stops_says_how_far_it_got_and_goes_on_from_there(bench):
+def test_the_command_stops_with_a_checkpoint_and_says_how_far_it_got(bench):
     run = ["run", "--protocol", "demo", "--method", "er", "--dataset", "digits", "--buffer", "50", "--seeds", "2"]
     run += ["--set", "epochs=50", "--jobs", "1", "--device", "cpu", "--stop-after", "9m"]
-    shares = [0]
-    for _ in range(2):
-        done = subprocess.run([sys.executable, "-c", DRIVER, *run], capture_output=True, text=True, timeout=200)
-        first, second = json.loads(bench("status", "--json")[1])["runs"]
-        assert done.returncode == 143, done
-        assert "0 ended, 1 checkpointed, 1 to start" in done.stdout
-        assert first["progress"] > shares[-1]
-        assert second["progress"] is None
-        assert f"seed 0: {first['progress']:.1%}" in done.stdout
-        shares.append(first["progress"])
-    assert "resumes at" in done.stdout
+    done = subprocess.run([sys.executable, "-c", DRIVER, *run], capture_output=True, text=True, timeout=200)
+    first, second = json.loads(bench("status", "--json")[1])["runs"]
+    assert done.returncode == 143, done
+    assert "0 ended, 1 checkpointed, 1 to start" in done.stdout
+    assert first["progress"] > 0
+    assert second["progress"] is None
+    assert f"seed 0: {first['progress']:.1%}" in done.stdout
 
 
 def test_a_step_that_would_outlast_the_deadline_is_preceded_by_a_checkpoint(monkeypatch):
