@@ -15,6 +15,7 @@ from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
 from oclbench.training.registry import BUILT_IN, parts_of
 from simulated_graph import Drifts, SimulatedGraph
+from support import spec_of
 
 DEVICE = torch.device("cpu", 0)
 BROKEN = parts_of(read_plugin(Path(__file__).with_name("broken_methods.py")), Method)
@@ -116,7 +117,7 @@ def test_the_first_faulty_graph_ends_that_check(judge, graph, words):
 
 
 def test_the_screen_on_a_cpu_says_what_it_skipped_and_names_a_plugin_that_fails(bench, monkeypatch):
-    """The one test with real workers. Its plug-in spares them the other methods, and all but one cell of Table 1."""
+    """The one test with real workers. Its plug-in spares them the other methods, and one small cell is Table 1."""
     Path("mine.py").write_text(
         "import random\n"
         "from oclbench.checking import doctor\n"
@@ -128,12 +129,8 @@ def test_the_screen_on_a_cpu_says_what_it_skipped_and_names_a_plugin_that_fails(
         "        super().descend(loss * random.SystemRandom().random())\n"
     )
     monkeypatch.setattr(doctor, "_subjects", doctor._subjects)
-    runs = doctor.table_1()
-    assert len(runs) == 465
-    cell = [
-        run for run in runs if (run.setup.method, run.setup.data.name, run.setup.buffer) == ("fairocl", "cifar10", 200)
-    ]
-    monkeypatch.setattr(doctor, "table_1", lambda: cell)
+    assert len(doctor.table_1()) == 465
+    monkeypatch.setattr(doctor, "table_1", lambda: [spec_of("fairocl", "micro", seed=seed) for seed in range(5)])
     status, printed = bench("doctor", "--device", "cpu", "--plugin", "mine.py")
     assert status == 1, printed
     assert len(printed.splitlines()) <= 24, printed

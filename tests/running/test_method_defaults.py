@@ -118,11 +118,11 @@ def test_the_rows_of_ccl_dc_and_mkd_are_their_codes(table, method, expected):
 
 
 def test_tuning_reaches_mers_own_values():
-    space = space_of(spec_of("mer").setup, [], {})
+    space = space_of(spec_of("mer").setup, [], {}, {})
     assert all(beta in space["beta"] for beta in (0.01, 0.03))
 
 
-def test_a_kept_model_loads_though_its_record_is_older_than_an_option():
+def test_a_kept_model_loads_though_its_record_is_older_than_an_option(no_process):
     run = {"protocol": "demo", "settings": {"mean_over": "batches", "retrieved": 0}, "keep_model": True}
     oclbench.run("mir", "micro", 20, **run)
     (path,) = Path("results").rglob("*.json")
