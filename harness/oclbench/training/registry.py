@@ -102,8 +102,10 @@ class Registry:
             )
         for kind in _KINDS:
             self._require_free_names(plugin, kind)
-        for part in (*parts_of(plugin, Method).values(), *parts_of(plugin, AddOn).values()):
-            _require_options(plugin, part)
+        for method in parts_of(plugin, Method).values():
+            _require_options(plugin, method)
+        for add_on in parts_of(plugin, AddOn).values():
+            _require_options(plugin, add_on)
         return Registry((*self.plugins, plugin))
 
     def _require_free_names(self, plugin: Plugin, kind: type) -> None:
