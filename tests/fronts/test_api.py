@@ -162,7 +162,7 @@ def test_help_and_status_import_no_torch(code):
 
 
 def test_nothing_below_the_fronts_prints_or_knows_a_terminal():
-    fronts = ("cli/", "api/", "execution/slurm/job.py")  # the last is a job's own front: it writes the job's log
+    fronts = ("cli/", "api/", "execution/slurm/task.py")  # the last is a job's own front: it writes the job's log
     files = [path for path in SOURCE.rglob("*.py") if not path.relative_to(SOURCE).as_posix().startswith(fronts)]
     assert [
         path.name for path in files if re.search(r"(?<![\w.])print\(|import (rich|typer)|from rich", path.read_text())
