@@ -16,7 +16,8 @@ from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
 from oclbench.training.registry import BUILT_IN, parts_of
 
-BROKEN = parts_of(read_plugin(Path(__file__).with_name("broken_methods.py")), Method)
+PLUGIN = read_plugin(Path(__file__).with_name("broken_methods.py"))
+BROKEN = parts_of(PLUGIN, Method)
 CAUGHT_BY = {
     "never-steps": (learning.learns, "75% is needed"),
     "stops-learning": (learning.learns, "75% is needed"),
@@ -55,7 +56,7 @@ CAUGHT_BY = {
 def test_a_fault_is_caught_and_named(name):
     check, message = CAUGHT_BY[name]
     Path("scale.txt").write_text("2")
-    verdict = run_check(check, Probe(BROKEN[name]))
+    verdict = run_check(check, Probe(BROKEN[name], registry=BUILT_IN.with_plugin(PLUGIN)))
     assert verdict.status == ("warning" if check is determinism.method_is_deterministic else "failed"), verdict.detail
     assert message in verdict.detail
 

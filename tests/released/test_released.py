@@ -46,7 +46,7 @@ def test_a_checkpoint_from_the_middle_of_a_task_resumes():
     )
     assert (status, "resumes at" in printed) == (0, True), printed
     expected = json.loads(Path("unbroken.expected").read_text())
-    (record,) = (json.loads(path.read_text()) for path in Path("results").rglob(f"*{expected['id']}.json"))
+    (record,) = (json.loads(path.read_text()) for path in Path("results").rglob(f"*{expected['id']}.*json"))
     assert record["execution"]["resumes"] == 1
     # It was saved near the end, since another CPU's rounding grows with each step.
     losses = [[value for (value,) in each["traces"]["loss"]["values"]] for each in (record, expected)]
