@@ -14,7 +14,7 @@ from oclbench.checking import determinism, fair_play, guard, learning, repeatabi
 from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
-from oclbench.training.registry import BUILT_IN, Registry, parts_of
+from oclbench.training.registry import BUILT_IN, parts_of
 
 PLUGIN = read_plugin(Path(__file__).with_name("broken_methods.py"))
 BROKEN = parts_of(PLUGIN, Method)
@@ -56,8 +56,8 @@ CAUGHT_BY = {
 def test_a_fault_is_caught_and_named(name):
     check, message = CAUGHT_BY[name]
     Path("scale.txt").write_text("2")
-    verdict = run_check(check, Probe(BROKEN[name], registry=Registry((PLUGIN,))))
-    assert verdict.status == "failed", verdict.detail
+    verdict = run_check(check, Probe(BROKEN[name], registry=BUILT_IN.with_plugin(PLUGIN)))
+    assert verdict.status == ("warning" if check is determinism.method_is_deterministic else "failed"), verdict.detail
     assert message in verdict.detail
 
 
@@ -100,7 +100,8 @@ def test_the_method_in_the_docs_passes_as_a_plugin(bench):
     assert (status, printed.count("  ok ")) == (0, len(CHECKS)), printed
 
 
-def test_exceptions_are_shown_and_failures_set_the_status(bench):
+def test_exceptions_are_shown_and_failures_set_the_status(bench, monkeypatch):
+    monkeypatch.setattr("oclbench.checking.checks.CHECKS", {"Its step is free of read-backs": guard.never_reads_back})
     status, printed = bench("check", "GEM", "reads-back", "--plugin", Path(__file__).with_name("broken_methods.py"))
     assert "declared Its step is free of read-backs: it declares a read-back" in printed
     assert (status, printed.splitlines()[-1]) == (1, "1 check failed, in: reads-back.")

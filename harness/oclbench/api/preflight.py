@@ -24,9 +24,8 @@ from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
-from oclbench.training.dry_run import DryRun
-from oclbench.training.pairs.pair import Pair
-from oclbench.training.pairs.trial import require_first_step, require_fit
+from oclbench.training.dry_run import DryRun, require_first_step, require_fit
+from oclbench.training.pair import Pair
 from oclbench.training.registry import Registry, load_registry, method_of
 
 _PROTOCOLS_OF_ALL = ("fairocl", "pocl", "demo")  # scripts rely on what the table `all` costs

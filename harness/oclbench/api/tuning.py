@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pandas as pd
-from filelock import SoftFileLease
 from pydantic import Field
 
 from oclbench.api.arguments import Methods, Plugins, StrPath, Tables, as_if_typed, command, path_of, selection_of
@@ -24,7 +23,7 @@ from oclbench.records.record import Record, saved_record
 from oclbench.specs.selection import Selection
 from oclbench.specs.tuned import TunedSettings, load_tuned
 from oclbench.support.errors import InputError, require_extra
-from oclbench.support.files import LEASE_SECONDS, require_writable
+from oclbench.support.files import lease, require_writable
 from oclbench.support.wording import counted
 
 if TYPE_CHECKING:  # it needs Optuna, which is an extra
@@ -160,7 +159,7 @@ def tune_selection(
                     return TuneOutcome(campaign.searches, len(failed), logs)
                 for search in searches:
                     search.tell(records)
-    with SoftFileLease(out.with_name(f".{out.name}.lease"), lease_duration=LEASE_SECONDS):
+    with lease(out.with_name(f".{out.name}.lease")):
         _entries_in(out).updated([search.winner() for search in campaign.searches]).save(out)
     return TuneOutcome(campaign.searches)
 

@@ -1,17 +1,17 @@
-"""A short run of a method on the digits, which a check can vary and look into, and what a check can find."""
+"""The short run that every check looks into."""
 
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from oclbench.checking.results import CheckResult, failed
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
 from oclbench.specs.backbones import is_pretrained
@@ -35,23 +35,6 @@ _LARGEST_BATCH = 6
 Hook = Callable[[Learner], object]
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    """`declared` is an exception to the rule that the method owns up to in its `needs`."""
-
-    status: Literal["ok", "declared", "skipped", "failed"]
-    detail: str = ""
-    only_warns: bool = False  # a failure that the user can work around, so it sets no exit status
-
-
-def ok(detail: str = "") -> CheckResult:
-    return CheckResult("ok", detail)
-
-
-def failed(detail: str) -> CheckResult:
-    return CheckResult("failed", detail)
-
-
 def declared(need: Need, detail: str = "") -> CheckResult:
     return CheckResult("declared", f"it declares {need.value}{f' ({detail})' if detail else ''}")
 
@@ -65,6 +48,8 @@ class UnrepeatableError(Exception):
 
 
 class Probe:
+    """Makes short runs of one method on the digits, with settings that a check can vary."""
+
     def __init__(
         self,
         method: type[Method],
@@ -80,7 +65,7 @@ class Probe:
         self.dataset = Store(Path()).load("digits")
 
     def spec(self, buffer: int = BUFFER, **overrides: Any) -> RunSpec:
-        """Resolved once, so that the core's reading of a backbone's description is not taken for the method's."""
+        """The run's spec. It is cached, so that the core's reading of a backbone's file is not blamed on the method."""
         if (key := repr((buffer, overrides))) not in self._specs:
             what = self._protocol, self.method, self.dataset.info, buffer, self._settings | overrides
             self._specs[key] = RunSpec(resolve(*what, self.registry, self._data_folder), 0)
@@ -101,6 +86,7 @@ class Probe:
             yield learner
 
     def outcome(self, after_step: Hook | None = None, **overrides: Any) -> str:
+        """The `bits` at the end of a short run."""
         with self.learner(**overrides) as learner:
             for rows in learner.steps():
                 if after_step and rows is not None:
@@ -116,6 +102,7 @@ class Probe:
         return self.outcome() == self.plain_outcome
 
     def differs(self, outcome: str, plain: str | None = None) -> bool:
+        """Whether `outcome` differs from a plain run's. Raises `UnrepeatableError` if plain runs differ too."""
         if (is_different := outcome != (plain or self.plain_outcome)) and not self.is_repeatable:
             raise UnrepeatableError
         return is_different

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import STEPS, CheckResult, Probe, failed, ok
+from oclbench.checking.probe import STEPS, Probe
+from oclbench.checking.results import CheckResult, failed, ok
 from oclbench.specs.input_files import ABSENT, forget_reads
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.siblings import SourceImporter
 from oclbench.training.device import CPU
 from oclbench.training.learner import Learner
-from oclbench.training.pairs.pair import split_pair
+from oclbench.training.pair import split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.state.clones import first_difference
 
@@ -148,7 +149,7 @@ def reads_only_declared_files(probe: Probe) -> CheckResult:
 
 
 def network_reads_only_declared_files(probe: Probe, name: str) -> CheckResult:
-    """Only its body is built, which may well be for larger images than the digits."""
+    """Builds the network's body alone, which may well be for larger images than the digits."""
     setup = probe.spec(network=name).setup
     return _judge(setup, lambda: probe.registry.networks[name]().body(setup.settings, _IMAGE_SIZE))
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import SoftFileLease, Timeout
+from filelock import Timeout
 
 from oclbench.data.catalogue import PUBLIC_DATASETS, Download, PublicDataset
 from oclbench.data.convert import convert, write_contact_sheet
@@ -21,7 +21,7 @@ from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
 from oclbench.specs.runs import DatasetInfo
 from oclbench.support.errors import InputError
-from oclbench.support.files import LEASE_SECONDS, require_writable, write_json
+from oclbench.support.files import lease, require_writable, write_json
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import unknown
 
@@ -119,13 +119,13 @@ def _swap_in(draft: Path, target: Path) -> None:
 
 @contextmanager
 def _turn(target: Path, reporter: Reporter) -> Iterator[None]:
-    """Waits to be the one process that prepares `target`. A lease needs no `flock`, which clusters may lack."""
-    lease = SoftFileLease(target.with_name(f".{target.name}.lease"), lease_duration=LEASE_SECONDS)
+    """Waits until no other process is preparing `target`."""
+    turn = lease(target.with_name(f".{target.name}.lease"))
     try:
-        held = lease.acquire(timeout=2)
+        held = turn.acquire(timeout=2)
     except Timeout:
         reporter.say(f"Waiting for another process that is preparing {target.name}.")
-        held = lease.acquire()
+        held = turn.acquire()
     with held:
         yield
 

@@ -5,8 +5,8 @@ import json
 import secrets
 import time
 import traceback
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from oclbench.support.files import write_text
 from oclbench.training.device import (
     configure,
     device_name,
+    environment,
     failed_allocations,
     release_memory,
     require_usable,
@@ -33,9 +34,8 @@ from oclbench.training.device import (
 from oclbench.training.dry_run import warm_up
 from oclbench.training.features import FeatureCache
 from oclbench.training.interface.needs import Need
+from oclbench.training.loggers import Logger
 from oclbench.training.loop import Run, UnfitStateError
-from oclbench.training.recording.environment import environment
-from oclbench.training.recording.loggers import Logger
 from oclbench.training.registry import method_of
 from oclbench.training.state.checkpoints import Checkpoints
 from oclbench.training.trained import keep_model
@@ -60,6 +60,8 @@ class JobConfig:
 
 @dataclass
 class JobReport:
+    """A run's progress and notes, which its worker writes to a file for the parent to read."""
+
     share: float | None = None
     resumed_at: float = 0.0
     seconds_left: float | None = None
@@ -70,11 +72,13 @@ class JobReport:
 
 
 class CrowdedOutError(Exception):
-    pass
+    """GPU memory ran short beside other runs. The run fails, and is tried again alone."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run, ready to be sent to a worker and called there."""
+
     spec: RunSpec
     config: JobConfig
     slot: Slot
@@ -82,7 +86,7 @@ class Job:
     scratch: Path  # on this machine, for messages between the worker and its parent
 
     def __call__(self) -> tuple[Record | None, list[str]]:
-        """The record, if the run ended, and all that it had to say. A device that cannot start raises instead."""
+        """Trains the run. Returns its record (None if it was stopped) and its notes. An unusable device raises."""
         device, status = self.slot.device, JobReport()
         configure(device, self.slot.threads)
         if device.type == "cuda":
@@ -118,14 +122,14 @@ class Job:
         return record
 
     def fail(self, reason: str, details: str) -> Record:
-        """Records are shared, so paths are cut to their last part there. The log keeps everything."""
+        """Saves and returns a failed record, whose reason names no folder. The log keeps all the `details`."""
         write_text(self.config.workspace.log(self.spec.id), details)
         record = Record.of(self.spec, "failed", error=without_folders(reason.splitlines()[0])[:500])
         record.save(self.config.workspace.results)
         return record
 
     def status(self) -> JobReport | None:
-        """As the worker last reported it."""
+        """The worker's latest report, if it can be read."""
         try:
             return JobReport(**json.loads((self.scratch / "status").read_text()))
         except (OSError, ValueError):
@@ -174,7 +178,11 @@ class Job:
             return pacer.may_overrun() or self._is_asked_to_stop
 
         ends_slowly = self.config.deadline and run.learner.method.needs & {Need.SECOND_PASS, Need.BUFFER_PASS}
-        with self._watchers(run, first_step, token, status) as watchers:
+        results, tell = self.config.workspace.results, status.notes.append
+        loggers = [Logger(kind, run, results, first_step, tell, attempt=token) for kind in self.config.loggers]
+        with ExitStack() as stack:
+            for logger in loggers:
+                stack.enter_context(logger)
             started, last_report = time.monotonic(), 0.0
             for share in run.steps(saved, must_pause):
                 now, must_stop = time.monotonic(), self._is_asked_to_stop
@@ -185,8 +193,8 @@ class Job:
                         status.seconds_left = status.whole_seconds * (1 - share)
                     check_memory()
                     self._report(status)
-                    for watcher in watchers:
-                        watcher.pass_on()
+                    for logger in loggers:
+                        logger.pass_on()
                 status.is_spent |= bool(run.graphs and run.graphs.has_failed_capture)
                 must_save = pacer.may_overrun() or (ends_slowly and run.is_at_end_of_task)
                 if must_stop or must_save or checkpoints.is_due:
@@ -200,7 +208,6 @@ class Job:
             checkpoints.save(state, final=True)
         record = run.record().model_copy(update={"execution": executed()})
         # A model that an earlier run kept must not outlive that run's record.
-        results = self.config.workspace.results
         kept = model_path(results, self.spec.id), features_path(results, self.spec.id)
         if record.status != "done":
             for path in kept:
@@ -213,21 +220,8 @@ class Job:
     def _is_asked_to_stop(self) -> bool:
         return (self.scratch / "stop").exists()
 
-    @contextmanager
-    def _watchers(self, run: Run, first_step: int, token: str, status: JobReport) -> Iterator[list[Logger]]:
-        results, failed = self.config.workspace.results, True
-        watchers = [
-            Logger(kind, run, results, first_step, status.notes.append, attempt=token) for kind in self.config.loggers
-        ]
-        try:
-            yield watchers
-            failed = False
-        finally:
-            for watcher in watchers:
-                watcher.close(failed=failed)
-
     def _answer_shortage(self, status: JobReport) -> None:
-        """Short of memory, torch takes another cuDNN kernel in silence, and keeps to it. Its rounding differs."""
+        """Fails a run that has neighbours, or else warns. Short of memory, torch silently changes to other kernels."""
         if self.neighbours:
             raise CrowdedOutError("GPU memory ran short, which would have changed its kernels")
         status.is_spent = True
@@ -240,7 +234,7 @@ class Job:
             (self.scratch / "status").write_text(json.dumps(dataclasses.asdict(status)))
 
     def _build(self, status: JobReport) -> Run | None:
-        """A job can wait in a queue for days, so what it was planned on is checked again."""
+        """The run, or None if it was stopped first. A job can be queued for days, so its inputs are checked again."""
         setup, method = self.spec.setup, method_of(self.spec.setup)
         dataset = self.config.store.load_for(setup)
         if dataset.info.fingerprint != setup.data.fingerprint:
@@ -267,7 +261,7 @@ class Job:
         )
 
     def _execution(self, before: dict[str, Any] | None) -> Execution:
-        """A run that moved between kinds of device names them all, so that no timing cell takes it for one."""
+        """How the run is executed. If it moved between kinds of device it names all, so no timing cell takes it."""
         device, threads = device_name(self.slot.device), self.slot.threads
         software, tf32 = environment(self.slot.device), uses_tf32(self.slot.device)
         execution = Execution(
@@ -284,7 +278,7 @@ class Job:
 
 
 class Pacer:
-    """On a CPU, a step can take longer than the warning that `--stop-after` gives."""
+    """Says when to save a checkpoint before a deadline. On a CPU, a step can outlast `--stop-after`'s warning."""
 
     def __init__(self, deadline: float | None) -> None:
         self._deadline = deadline

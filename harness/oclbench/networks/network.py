@@ -1,7 +1,7 @@
-"""A network, as a method sees it."""
+"""A network as a method sees it, and the layers and modes that every network shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
@@ -10,10 +10,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm  # the only base of all its kinds
 
 from oclbench.networks.hooks import Owner, Twins, brought_in, reached
 from oclbench.networks.loans import is_untouched, shared_copy, touch
-from oclbench.networks.modes import evaluating
 from oclbench.specs.settings import Settings
 
 Stages = Sequence[tuple[nn.Module, int]]  # the last layer of each, and its channels
@@ -69,7 +69,7 @@ class Pretrained(Borrowing, ABC):
 
 
 class Network(Borrowing):
-    """Takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
+    """A body and a linear head. It takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
 
     def __init__(self, body: nn.Module, head: nn.Linear, *, bf16: bool = False, stages: Stages = ()) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class Network(Borrowing):
         self._stages = stages
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head sees."""
+        """The body's output, which the head takes."""
         images = images.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = self.body(images)
@@ -103,7 +103,7 @@ class Network(Borrowing):
                 self.add_module("attached", nn.ModuleList([*getattr(self, "attached", ()), *found]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Its hooks use its own adapters and prompts, and it shares the untouched frozen weights."""
+        """A copy whose hooks use its own adapters and prompts, and that shares the untouched frozen weights."""
         self.settle()
         originals = list(reached(self))
         for value in originals:
@@ -158,6 +158,8 @@ class Network(Borrowing):
 
 
 class Standardise(nn.Module):
+    """Subtracts the settings' channel means, and divides by their deviations."""
+
     mean: Tensor
     std: Tensor
 
@@ -171,7 +173,7 @@ class Standardise(nn.Module):
 
 
 class Resize(nn.Module):
-    """The whole image, with no crop, by Pillow's filters."""
+    """Resizes the whole image to a square, with no crop, by Pillow's filters."""
 
     def __init__(self, size: int, interpolation: str = "bicubic") -> None:
         super().__init__()
@@ -181,3 +183,33 @@ class Resize(nn.Module):
         if images.shape[-2:] == self._size:
             return images
         return F.interpolate(images, self._size, mode=self._interpolation, antialias=True)
+
+
+@contextmanager
+def evaluating(layers: Iterable[nn.Module]) -> Iterator[None]:
+    """Inside, the layers are in evaluation mode. Each then gets its own mode back; `train()` would thaw frozen ones."""
+    modes = {layer: layer.training for layer in layers}
+    for layer in modes:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+def tolerate_lone_values(layers: Iterable[object]) -> None:
+    """Has BatchNorm use its running statistics for a pass with one value a channel, which it would refuse."""
+    for layer in layers:
+        if isinstance(layer, _BatchNorm):
+            layer.register_forward_pre_hook(_rest)
+            layer.register_forward_hook(_wake, always_call=True)
+
+
+def _rest(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    if layer.training and inputs and inputs[0].numel() == inputs[0].shape[1]:
+        vars(layer).update(training=False, _is_resting=True)
+
+
+def _wake(layer: nn.Module, *_: object) -> None:
+    layer.training |= vars(layer).pop("_is_resting", False)

@@ -1,13 +1,16 @@
-"""All that differs between a CPU and a CUDA device, and whether a device can train at all."""
+"""All that differs between a CPU and a CUDA device, whether a device can train at all, and its software's versions."""
 
 import gc
+import json
 import os
 import platform
 import re
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,6 @@ from torch.nn import functional as F
 from oclbench.specs.settings import Settings
 from oclbench.support.errors import first_line, without_folders
 from oclbench.training.graphs.tape import placed
-from oclbench.training.recording.environment import driver_version
 
 CPU = torch.device("cpu")
 _OTHER_BUILD = 'install a PyTorch built for it; see "Drivers and cards" in docs/clusters.md'
@@ -42,6 +44,7 @@ _OTHERWISE = (
     "Check `nvidia-smi`, and that no other CUDA or cuDNN is on LD_LIBRARY_PATH; or choose another with --device. "
     f"For an old card or driver, {_OTHER_BUILD}"
 )
+_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -62,13 +65,13 @@ def clock(device: torch.device) -> float:
 
 
 def configure(device: torch.device, threads: int) -> None:
-    """Makes a process repeatable. Sums are split by thread, so the thread count changes the bits."""
+    """Makes a process repeatable by fixing its kernels and threads. Sums are split by thread, which changes bits."""
     torch.set_num_threads(threads)
     choose_kernels(device, Settings())
 
 
 def choose_kernels(device: torch.device, settings: Settings) -> None:
-    """The choice holds for the whole process, so each run makes it anew."""
+    """Chooses deterministic and TF32 kernels by `settings`. That holds for the process, so each run calls this."""
     if device.type == "cuda":
         # `use_deterministic_algorithms` does the same, and spends seconds importing the compiler.
         torch.set_deterministic_debug_mode("error" if settings.deterministic else "default")
@@ -102,7 +105,7 @@ def release_memory(device: torch.device) -> None:
 
 
 def failed_allocations(device: torch.device) -> int:
-    """So far in this process, those included that torch answered by taking a kernel which needs less memory."""
+    """The GPU allocations that have failed in this process, even if torch then took a smaller kernel."""
     return int(torch.cuda.memory_stats(device).get("num_ooms", 0)) if device.type == "cuda" else 0
 
 
@@ -121,7 +124,7 @@ def reset_peak_memory(device: torch.device) -> None:
 
 
 def peak_memory(device: torch.device) -> int:
-    """Bytes: torch's allocations on a GPU, the whole process on a CPU."""
+    """The peak in bytes: of torch's allocations on a GPU, and of the whole process on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if kilobytes := _proc_value("/proc/self/status", "VmHWM"):
@@ -141,7 +144,7 @@ def _proc_value(path: str, key: str) -> str | None:
 
 
 class UnusableDeviceError(Exception):
-    """The message has the cause and the remedy, and no full stop."""
+    """The device cannot run a convolution. The message has the cause and the remedy, and no full stop."""
 
 
 @cache
@@ -156,9 +159,56 @@ def require_usable(device: torch.device) -> None:
 
 
 def _convolve(device: torch.device) -> None:
-    """Through cuDNN and cuBLAS and back. Sums of ones are exact in any precision."""
+    """Tests a pass through cuDNN and cuBLAS, forward and backward. Sums of ones are exact in any precision."""
     images, kernels = torch.ones(2, 8, 6, 6, device=device), torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
     maps = F.conv2d(images, kernels).flatten(1)
     (maps @ torch.ones(maps.shape[1], 2, device=device)).sum().backward()
     if not (maps.eq(72).all() and kernels.grad is not None and kernels.grad.eq(64).all()):
         raise RuntimeError("its result is wrong")
+
+
+@cache
+def environment(device: torch.device) -> dict[str, str]:
+    """The versions of the software that a run uses, with nothing that identifies its user or host."""
+    found = {
+        "oclbench": metadata.version("oclbench"),
+        "commit": _commit(),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+        **(_gpu_software() if device.type == "cuda" else {}),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    return {name: str(value) for name, value in found.items() if value}
+
+
+def _gpu_software() -> dict[str, object]:
+    return {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version(), "driver": driver_version()}
+
+
+def driver_version() -> str | None:
+    """The version of NVIDIA's driver, from `nvidia-smi`, which answers even where CUDA cannot start."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _commit() -> str | None:
+    """The commit of oclbench itself, never of a repository that it happens to be installed in."""
+    if _PACKAGE.parent.name != "harness":
+        origin = json.loads(metadata.distribution("oclbench").read_text("direct_url.json") or "{}")
+        commit: str | None = origin.get("vcs_info", {}).get("commit_id")
+        return commit
+    checkout = _PACKAGE.parents[1]
+    git = ["git", f"--git-dir={checkout / '.git'}", "--no-optional-locks"]
+    try:
+        head, changes = (
+            subprocess.run([*git, *command], cwd=checkout, capture_output=True, text=True, check=True).stdout
+            for command in (["rev-parse", "HEAD"], ["status", "--porcelain", "harness", "methods"])
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return head.strip() + ("-modified" if changes else "")

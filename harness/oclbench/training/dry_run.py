@@ -2,6 +2,7 @@
 
 import dataclasses
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,12 +10,16 @@ import torch
 from oclbench.data.store import Dataset, Split
 from oclbench.networks.known_images import known
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.training.device import choose_kernels
+from oclbench.support.errors import SetupError
+from oclbench.training.device import CPU, choose_kernels
 from oclbench.training.evaluation import batch_size_for, predicting
 from oclbench.training.feed import FeaturedSplit
+from oclbench.training.interface.add_on import NoOptimiserError
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
 from oclbench.training.learner import Learner
+from oclbench.training.pair import Pair
+from oclbench.training.randomness import seeded
 from oclbench.training.registry import network_of
 from oclbench.training.stream import Rows
 
@@ -24,10 +29,12 @@ _TINY_NETWORK = {"network": "tiny", "width": 4, "input_size": 0, "precision": "f
 _PLAIN_STREAM = {"epochs": 1, "validation": 0.0, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
 _MOST_STEPS = 8
 _MOST_SIZES = 256
+_STEPS = 4
+_LARGEST = {"batch_size": 4, "replay_batch": 8}
 
 
 class DryRun:
-    """Keeps a setup's batch sizes, tasks and options; and if `life_size`, its network and image size too."""
+    """A learner on noise, with a setup's batch sizes, tasks and options. `life_size` keeps its network and size too."""
 
     def __init__(self, setup: Setup, method: type[Method], device: torch.device, *, life_size: bool = False) -> None:
         settings, classes, size = setup.settings, setup.data.classes, setup.data.size if life_size else _SIZE
@@ -98,9 +105,10 @@ def _noise_features(setup: Setup, count: int) -> torch.Tensor:
 
 
 def warm_up(setup: Setup, method: type[Method], device: torch.device, *, every_size: bool = False) -> None:
-    """cuDNN makes a plan for each shape, so a GPU rehearses at life size.
+    """Takes a few steps, so that one-off costs fall before a run's clock starts.
 
-    With `every_size`, a method that may split its batches by task meets each number of images once.
+    A GPU does so at life size, since cuDNN makes a plan for each shape. With `every_size`, a method that may split its
+    batches by task meets each number of images once.
     """
     with suppress(Exception):  # the run itself will meet the cause, and record it
         dry_run = DryRun(setup, method, device, life_size=device.type == "cuda")
@@ -119,3 +127,30 @@ def _pass_each_size(learner: Learner, most: int) -> None:
     for count in range(most, 0, -1):
         batch = learner.feed.batch(np.arange(count) % len(learner.feed.labels))
         learner.method.cross_entropy(batch).backward()
+
+
+def require_first_step(learner: Learner) -> None:
+    """Takes a step on two images, and raises the method's refusal. Other errors are left for the run to record."""
+    try:
+        with seeded(0, "trial", CPU):
+            learner.step(learner.stream.phases[0][0][:2])
+    except Exception as error:
+        if isinstance(error, SetupError):
+            raise
+
+
+def require_fit(setup: Setup, pair: type[Pair]) -> None:
+    """Takes a few tiny steps, and raises `SetupError` if the add-ons do not fit. Other errors are left for the run."""
+    sizes = {name: min(getattr(setup.settings, name), most) for name, most in _LARGEST.items()}
+    setup, learner = replace(setup, settings=setup.settings.model_copy(update=sizes)), None
+    try:
+        with seeded(0, "trial", CPU):
+            learner = DryRun(setup, pair, CPU).learner
+            learner.train(until=_STEPS)
+    except Exception as error:
+        if isinstance(error, SetupError if learner else NoOptimiserError):  # `setup` may object to the tiny network
+            raise
+        return
+    assert isinstance(learner.method, Pair)
+    if misfit := learner.method.misfit():
+        raise SetupError(f"{misfit} Name the other methods with --method.")

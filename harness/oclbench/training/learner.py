@@ -1,4 +1,4 @@
-"""A method put together with its stream, network and buffer."""
+"""The learner, which every run, check and rehearsal trains."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +10,10 @@ import torch
 
 from oclbench.data.store import Dataset
 from oclbench.networks import Network
+from oclbench.networks.architecture import Pixels
 from oclbench.networks.hooks import count_hooks
-from oclbench.networks.modes import tolerate_lone_values
-from oclbench.networks.network import IN_STEP
+from oclbench.networks.network import IN_STEP, tolerate_lone_values
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import BUILT_IN_WIDTHS
 from oclbench.training.feed import Feed
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.method import Method
@@ -27,11 +26,11 @@ from oclbench.training.randomness import (
     set_torch_random_state,
     torch_random_state,
 )
-from oclbench.training.recording.traces import Meter, Tracer
-from oclbench.training.registry import Registry, network_of
+from oclbench.training.registry import BUILT_IN, Registry, network_of
 from oclbench.training.state.snapshots import SnapshotError, capture, restore
 from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows, Stream
+from oclbench.training.traces import Meter, Tracer
 
 
 def _metered_network(setup: Setup, device: torch.device, meter: Meter) -> Network:
@@ -41,6 +40,8 @@ def _metered_network(setup: Setup, device: torch.device, meter: Meter) -> Networ
 
 
 class Learner:
+    """A method put together with its stream, network and buffer. It takes steps, and saves and restores its state."""
+
     def __init__(self, spec: RunSpec, method: type[Method], dataset: Dataset, device: torch.device) -> None:
         settings = spec.setup.settings
         self.stream = Stream(spec, dataset.train.labels, all_at_once=Need.ALL_TASKS_AT_ONCE in method.needs)
@@ -58,7 +59,7 @@ class Learner:
             self.context = Context(spec, spec.setup.options, device, *lent)
             self.method = method(self.context)
         # Hooks cost time, and the built-in networks refuse images so small that their maps would have one pixel.
-        spared = (torch.nn.BatchNorm2d,) if settings.network in BUILT_IN_WIDTHS else ()
+        spared = (torch.nn.BatchNorm2d,) if settings.network in BUILT_IN.networks.keys() - {Pixels.name} else ()
         tolerate_lone_values(value for _, value in held(self.method, skip=spared))
 
     def steps(
@@ -82,7 +83,7 @@ class Learner:
         *,
         until: int | None = None,
     ) -> None:
-        """To the end of the stream, or to just after its step number `until`."""
+        """Trains to the end of the stream, or to just after its step number `until`."""
         for _ in self.steps(step, end_task):
             if self.steps_taken == until:
                 return

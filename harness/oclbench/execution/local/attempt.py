@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from collections.abc import Callable, Set
 from concurrent.futures import wait
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from tempfile import TemporaryDirectory
 from oclbench.execution.claims import RunLease
 from oclbench.execution.job import Job, JobConfig, JobReport
 from oclbench.execution.listener import Listener
-from oclbench.execution.local.worker import Worker, cause_of_death
+from oclbench.execution.local.worker import Worker, WorkerDiedError
 from oclbench.records.record import Record, saved_record
+from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import RunSpec
 from oclbench.support.wording import duration
 from oclbench.training.device import UnusableDeviceError
@@ -37,21 +39,16 @@ def attempt(
     listener: Listener,
     stopping: threading.Event,
 ) -> Record | None:
-    """None if another command holds the run, or it was cut short: it did not fail, and leaves no record."""
+    """Trains a run in `worker` and returns its record. None if another command holds the run, or it was stopped."""
     if stopping.is_set() or not (lease := RunLease.take(config.workspace.claims, spec.id)):
         return None
     try:
-        if (saved := saved_record(spec, config.workspace.results)) and not _is_same(saved, replaces):
+        if (saved := saved_record(spec, config.workspace.results)) and saved != replaces:
             return saved  # another command did it meanwhile
         with TemporaryDirectory(prefix="oclbench-", ignore_cleanup_errors=True) as scratch:
             return _watch(Job(spec, config, worker.slot, neighbours, Path(scratch)), worker, lease, listener, stopping)
     finally:
         lease.release()
-
-
-def _is_same(saved: Record, other: Record | None) -> bool:
-    """By content: a job in Slurm's queue may hold a record that another version pickled."""
-    return other is not None and saved.model_dump() == other.model_dump()
 
 
 def _watch(job: Job, worker: Worker, lease: RunLease, listener: Listener, stopping: threading.Event) -> Record | None:
@@ -94,7 +91,8 @@ def _watch(job: Job, worker: Worker, lease: RunLease, listener: Listener, stoppi
     except (Exception, SystemExit) as error:
         if stopping.wait(1):  # the signal that stops the command may have reached the worker first
             return None
-        record = job.fail(cause_of_death(error), str(error))
+        cause = error if isinstance(error, WorkerDiedError) else f"its worker process failed: {describe_error(error)}"
+        record = job.fail(str(cause), "".join(traceback.format_exception(error)))
     if (record and record.status == "failed") or (job.status() or status).is_spent:
         worker.stop()  # after a CUDA error, a process is of no further use
     return record
@@ -111,11 +109,11 @@ class Pending:
     _failed_alone_on: set[Gpu] = field(default_factory=set)
 
     def may_try(self, gpu: Gpu, gpus: Set[Gpu]) -> bool:
-        """The GPUs where it has failed come last."""
+        """Whether the run may go to `gpu`. The GPUs where it has failed come last."""
         return gpu in ((gpus - self._failed_on) or (gpus - self._failed_alone_on) or gpus)
 
     def after_failure(self, gpu: Gpu, *, was_alone: bool, gpus: Set[Gpu], proven: Set[Gpu]) -> str | None:
-        """How it will be tried again; None if it will not be. `proven` are the GPUs that have finished some run."""
+        """Notes a failure, and says how the run will be tried again, if at all. `proven` GPUs have finished a run."""
         self._failed_on.add(gpu)
         if was_alone:
             self._failed_alone_on.add(gpu)
@@ -126,6 +124,8 @@ class Pending:
 
 
 class Vitals:
+    """Judges whether a worker hangs, from its reports, its own pace so far and its use of the CPU."""
+
     def __init__(self, cpu_seconds: Callable[[], float]) -> None:
         self._cpu_seconds, self._looked = cpu_seconds, time.monotonic()
         self._beats, self._whole_seconds = 0, 0.0
@@ -133,7 +133,7 @@ class Vitals:
         self._sampled, self._used = 0.0, -1.0
 
     def look(self, beats: int = 0, whole_seconds: float | None = None) -> None:
-        """`beats` rises as work gets done. `whole_seconds` is what the whole run would take at its pace."""
+        """Takes a reading. `beats` rises as work gets done; `whole_seconds` is what the run would take at its pace."""
         before, self._looked = self._looked, time.monotonic()
         self._silent += min(self._looked - before, _LONGEST_LAP)
         if beats != self._beats:

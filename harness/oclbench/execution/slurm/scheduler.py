@@ -4,19 +4,16 @@ import dataclasses
 import pickle
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
-
-from filelock import SoftFileLease
 
 from oclbench.data.store import Store
 from oclbench.execution.claims import live_claims
 from oclbench.execution.job import JobConfig
 from oclbench.execution.signals import stoppable
 from oclbench.execution.slots import check_spelling
-from oclbench.execution.slurm.job import SlurmJob
 from oclbench.execution.slurm.queue import (
     JobLimitError,
     QueuedJob,
@@ -32,12 +29,13 @@ from oclbench.execution.slurm.queue import (
 )
 from oclbench.execution.slurm.script import ScriptWriter
 from oclbench.execution.slurm.settings import SlurmSettings
-from oclbench.execution.slurm.task import Question, save_tasks
+from oclbench.execution.slurm.task import Question, SlurmJob, save_tasks
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
 from oclbench.support.errors import InputError
-from oclbench.support.files import LEASE_SECONDS, require_writable, write_text
+from oclbench.support.files import lease, require_writable, write_text
+from oclbench.support.values import grouped
 
 Answer = TypeVar("Answer")
 _MOST_SECONDS_BETWEEN_POLLS = 15
@@ -54,6 +52,8 @@ class _Array:
 
 
 class SlurmScheduler:
+    """Deals runs into job arrays and submits them, within the cluster's limits."""
+
     def __init__(self, settings: SlurmSettings, config: JobConfig, device: str, threads: int) -> None:
         check_spelling(device := device.lower())
         workspace = Workspace(config.workspace.results.resolve(), config.workspace.checkpoints.resolve())
@@ -67,7 +67,7 @@ class SlurmScheduler:
         self._writer = ScriptWriter(settings, self.config, self.side_by_side, threads, uses_gpu)
 
     def gpu_surprise(self, *, asked_for_none: bool) -> str | None:
-        """Where the jobs would book a GPU that the user may not expect."""
+        """A warning if the jobs would book a GPU that the user may not expect."""
         if self.settings.gpu_count and self.device == "cpu":
             advice = "To book none, give --gpus 0 and no sbatch option that asks for one."
             return f"each job books a GPU, which --device cpu leaves idle. {advice}"
@@ -77,26 +77,22 @@ class SlurmScheduler:
         return None
 
     def script(self, specs: Sequence[RunSpec]) -> str:
-        """What `sbatch` would be given first. Slurm is not asked for its limits, so that this works anywhere."""
+        """The first script that `sbatch` would be given. Slurm is not asked for its limits, so this works anywhere."""
         self._mount_inputs(specs)
         jobs = self._jobs_wanted(len(specs))
         limit = 1 if self.settings.sbatch.get("array") is False else self.settings.max_array or jobs
-        return self._writer.write("SUBMISSION", min(jobs, limit)).script
+        return self._writer.write("SUBMISSION", min(jobs, limit))[0]
 
     def submit(self, specs: Sequence[RunSpec], known: Mapping[str, Record]) -> Iterator[tuple[str, int]]:
-        """Those that nothing holds yet. Yields each array's id and its number of runs."""
+        """Submits the runs that no job or command holds yet. Yields each array's id and its number of runs."""
         self._mount_inputs(specs)
         self._make_folders()
-        # A lease, since some Lustre and NFS mounts have no flock.
-        with SoftFileLease(self._folder / "submitting.lease", lease_duration=LEASE_SECONDS), stoppable():
-            submitted = self._submit(self._unheld(specs, or_failed=True), known)
+        with lease(self._folder / "submitting.lease"), stoppable():
+            submitted = self._submit(self.unheld(specs, or_failed=True), known)
         yield from submitted
         if self.settings.sbatch.get("wait"):
             jobs = last_jobs(self._folder)
             _wait_for([jobs[spec.id] for spec in specs if spec.id in jobs])
-
-    def unheld(self, specs: Sequence[RunSpec]) -> list[RunSpec]:
-        return self._unheld(specs, or_failed=False)
 
     def ask(self, task: Callable[[], Answer], on_submit: Callable[[str], None]) -> Answer:
         """The result of `task()` in one job like those of the runs. `on_submit` is told the job's id."""
@@ -121,8 +117,8 @@ class SlurmScheduler:
         self._remove_files(token)
         return answer
 
-    def _unheld(self, specs: Sequence[RunSpec], *, or_failed: bool) -> list[RunSpec]:
-        """`or_failed` adds those that have failed in a job which goes on with others."""
+    def unheld(self, specs: Sequence[RunSpec], *, or_failed: bool = False) -> list[RunSpec]:
+        """The runs that no job or command holds. `or_failed` adds those that failed in a job which goes on."""
         workspace, last = self.config.workspace, last_jobs(self._folder)
         jobs = {spec.id: last[spec.id] for spec in specs if spec.id in last}
         if or_failed:
@@ -157,8 +153,8 @@ class SlurmScheduler:
                 submitted.append((array.id, sum(map(len, runs))))
                 placed += array.size
             if hold and not self.settings.sbatch.get("hold"):
-                for cluster, ids in _by_cluster(arrays).items():
-                    ask_slurm("scontrol", *reaching(cluster), "release", ",".join(ids))
+                for cluster, own in grouped(arrays, lambda array: array.cluster).items():
+                    ask_slurm("scontrol", *reaching(cluster), "release", ",".join(array.id for array in own))
         except BaseException:
             self._cancel(arrays)  # or they would stay held for ever
             raise
@@ -174,7 +170,7 @@ class SlurmScheduler:
     def _deal(
         self, specs: Sequence[RunSpec], known: Mapping[str, Record], jobs: int, first: int, count: int
     ) -> list[SlurmJob]:
-        """`count` of `jobs` jobs. A setup's seeds go side by side, to end together, and then to different jobs."""
+        """Deals the runs among `jobs` jobs, and returns `count` of them. A setup's seeds run side by side."""
         if len(specs) > jobs:
             order = {setup: place for place, setup in enumerate(dict.fromkeys(spec.setup.id for spec in specs))}
             specs = sorted(specs, key=lambda spec: order[spec.setup.id])
@@ -186,19 +182,19 @@ class SlurmScheduler:
     def _queue(
         self, token: str, tasks: Sequence[Callable[[], object]], *, hold: bool = False, resumable: bool = True
     ) -> _Array:
-        batch, script = self._writer.write(token, len(tasks), resumable=resumable), self._folder / f"{token}.sh"
+        text, options = self._writer.write(token, len(tasks), resumable=resumable)
         save_tasks(self._folder / f"{token}.pickle", tasks)
-        write_text(script, batch.script)
+        write_text(script := self._folder / f"{token}.sh", text)
         try:
-            return _Array(*sbatch(script, batch.explicit | ({"hold": True} if hold else {})), token, len(tasks))
+            return _Array(*sbatch(script, options | ({"hold": True} if hold else {})), token, len(tasks))
         except InputError:
             self._remove_files(token)
             raise
 
     def _cancel(self, arrays: Sequence[_Array]) -> None:
-        for cluster, ids in _by_cluster(arrays).items():
+        for cluster, own in grouped(arrays, lambda array: array.cluster).items():
             with suppress(InputError):  # what went wrong first says more
-                ask_slurm("scancel", *reaching(cluster), *ids)
+                ask_slurm("scancel", *reaching(cluster), *(array.id for array in own))
         for array in arrays:
             self._remove_files(array.token)
 
@@ -212,19 +208,12 @@ class SlurmScheduler:
 
 
 def _new_token() -> str:
-    """A job's id would not do: it is not known beforehand, and two clusters may give the same."""
+    """A name for a submission's files. A job's id is not known beforehand, and two clusters may give the same."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
-def _by_cluster(arrays: Iterable[_Array]) -> dict[str | None, list[str]]:
-    ids: dict[str | None, list[str]] = {}
-    for array in arrays:
-        ids.setdefault(array.cluster, []).append(array.id)
-    return ids
-
-
 def _wait_for(jobs: Sequence[QueuedJob]) -> None:
-    """Asks less often as time passes, and bears with a busy controller."""
+    """Waits until the jobs have ended. It asks less often as time passes, and bears with a busy controller."""
     started, failures = time.monotonic(), 0
     while True:
         time.sleep(min(1 + (time.monotonic() - started) / 10, _MOST_SECONDS_BETWEEN_POLLS))

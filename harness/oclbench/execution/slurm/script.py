@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oclbench.execution.job import JobConfig
-from oclbench.execution.slurm.job import REQUEUE
 from oclbench.execution.slurm.queue import JOB_NAME, log_file
 from oclbench.execution.slurm.settings import Options, SlurmSettings, as_flags, over, resources, with_gpus
+from oclbench.execution.slurm.task import REQUEUE
 from oclbench.support.errors import InputError
 
 _PYTHON_IN_THE_IMAGE = "/opt/venv/bin/python"
@@ -33,13 +33,9 @@ _REQUEUEING = [
 
 
 @dataclass(frozen=True)
-class Batch:
-    script: str
-    explicit: Options  # repeated on the command line, since SBATCH_* variables beat a script's options
-
-
-@dataclass(frozen=True)
 class ScriptWriter:
+    """Writes the batch script for an array of jobs."""
+
     settings: SlurmSettings
     config: JobConfig
     side_by_side: int
@@ -53,7 +49,8 @@ class ScriptWriter:
             if not str(folder).isprintable() or re.search(misread, str(folder)):
                 raise InputError(f"Slurm would misread a character in the path {folder}. Choose a plainer one.")
 
-    def write(self, token: str, jobs: int, *, resumable: bool = True) -> Batch:
+    def write(self, token: str, jobs: int, *, resumable: bool = True) -> tuple[str, Options]:
+        """The script, and the options to repeat on the command line, since SBATCH_* variables beat a script's."""
         folder = self.config.workspace.slurm
         log = log_file(folder, token, "%a" if jobs > 1 else 0)
         explicit = self._explicit(jobs, resumable)
@@ -71,7 +68,7 @@ class ScriptWriter:
             *(_REQUEUEING if options.get("requeue") else []),
             'exit "$status"',
         ]
-        return Batch("\n".join(lines) + "\n", explicit)
+        return "\n".join(lines) + "\n", explicit
 
     def _explicit(self, jobs: int, resumable: bool) -> Options:
         settings = self.settings
@@ -103,11 +100,11 @@ class ScriptWriter:
         return bool(self.settings.container) and self.settings.runtime == runtime
 
     def _exports(self) -> list[str]:
-        """enroot mounts the driver as this variable says, and fails if it is asked to on a node that has none."""
+        """Tells enroot whether to mount the driver, which fails on a node that has none."""
         return [f"export NVIDIA_VISIBLE_DEVICES={'all' if self.uses_gpu else 'void'}"] if self._uses("pyxis") else []
 
     def _srun(self, log: Path) -> list[str]:
-        """The step's output goes where `bench status` looks, even if the job's goes elsewhere."""
+        """The start of the step's command. Its output goes where `bench status` looks, wherever the job's goes."""
         words = ["srun", "--ntasks=1", "--nodes=1", "--export=ALL", "--unbuffered"]
         words += [f"--output={log}", "--open-mode=append"]
         if self._uses("pyxis"):
@@ -117,15 +114,12 @@ class ScriptWriter:
         return words
 
     def _python(self) -> list[str]:
-        """`-P` keeps modules in the working folder from shadowing real ones."""
+        """The command that runs a task. `-P` keeps modules in the working folder from shadowing real ones."""
         container = self.settings.container
         words = [_PYTHON_IN_THE_IMAGE if container else sys.executable, "-P", "-u"]
         if container and self._uses("apptainer"):
-            binds = [
-                "--bind",
-                ",".join(map(str, self._folders())),
-                *(["--pwd", str(Path.cwd())] if self.input_files else []),
-            ]
+            binds = ["--bind", ",".join(map(str, self._folders()))]
+            binds += ["--pwd", str(Path.cwd())] if self.input_files else []
             words = ["apptainer", "exec", *(["--nv"] if self.uses_gpu else []), *binds, container, *words]
         return [*words, "-m", "oclbench.execution.slurm.task"]
 
@@ -136,7 +130,7 @@ class ScriptWriter:
         return list(dict.fromkeys([workspace.results, *data, *elsewhere, *self._input_folders()]))
 
     def _input_folders(self) -> list[Path]:
-        """For a container: the working folder, from which their paths count, and wherever they or their links lead."""
+        """The folders that a container needs for input files: the working folder, and wherever they or links lead."""
         if not (self.input_files and self.settings.container):
             return []
         paths = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in self.input_files]

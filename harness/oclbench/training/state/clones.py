@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from oclbench.training.learner import Learner
-from oclbench.training.recording.traces import Traced
+from oclbench.training.traces import Traced
 
 State = dict[str, Any]
 
 
 def present_state(learner: Learner, traced: list[Traced]) -> State:
-    """It shares the learner's tensors. `traced` is what the last step logged."""
+    """The learner's snapshot, sharing its tensors, with what the last step `traced`."""
     return learner.snapshot() | {"traced": [(name, values, at.tolist()) for name, values, at in traced]}
 
 
