@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOWEST ?= build/lowest
+QUICK := tests/golden tests/methods $(addprefix tests/core/test_,buffer.py metrics.py stream.py) tests/reports/test_gains.py
 EXTRAS := parquet,tensorboard,timm,tune,wandb
 
-.PHONY: demo test test-slurm test-lowest check lint docs oracle install
+.PHONY: demo test test-quick test-slurm test-lowest check lint docs oracle install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --table demo --results build/demo/results
@@ -13,6 +14,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal -m 'not slurm'
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal $(QUICK)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -q -m slurm

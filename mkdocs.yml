@@ -39,5 +39,4 @@ nav:
       - python.md
       - reference.md
       - formats.md
-      - upgrading.md
       - development.md

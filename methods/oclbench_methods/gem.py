@@ -31,7 +31,7 @@ class GEM(Method):
     @classmethod
     def objection(cls, settings: Settings, buffer: int) -> str | None:
         if buffer < settings.tasks:
-            return f"it keeps samples of every task, so it needs a --buffer of at least {settings.tasks}."
+            return f"it keeps samples of every task, so it needs a buffer of at least {settings.tasks}."
         return None
 
     def setup(self) -> None:

@@ -14,6 +14,7 @@ from oclbench.records.manifests import Cell, Manifest, load_manifests, with_impo
 from oclbench.records.record import Record, load_records
 from oclbench.specs.settings import Settings, as_typed, declared
 from oclbench.specs.tables import Columns, Row, Table, table_id
+from oclbench.support.advice import call
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.values import grouped
 from oclbench.support.wording import unknown
@@ -155,7 +156,7 @@ def select(available: Sequence[Named], asked: Sequence[str]) -> list[Named]:
         matches = matches or [each for each in available if each.table_id == table_id(name)]
         if not matches:
             raise InputError(
-                f"Table {name} has not been run here (bench run --table {name}). "
+                f"Table {name} has not been run here ({call('run', table=name)}). "
                 f"These have: {', '.join(each.name for each in available)}."
             )
         selected |= {each.name: each for each in matches}

@@ -17,6 +17,7 @@ import pandas as pd
 from oclbench.records.cells import TableRuns
 from oclbench.records.illustrations import Illustration
 from oclbench.specs.tables import FigureStyle
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable, write_text
 from oclbench.support.validation import validate
@@ -101,7 +102,7 @@ def write_report(
     results = read_results(folder)
     available: list[TableRuns | Illustration] = [*results.tables.values(), *results.illustrations.values()]
     if not available:
-        advice = "Run something first (bench run --table demo), or name the folder with --results."
+        advice = f"Run something first ({call('run', table='demo')}), or name the folder with {flag('results')}."
         raise InputError("\n".join([f"There are no records in {folder}. {advice}", *results.problems]))
     selected = select(available, asked)
     tables = with_hidden([each for each in selected if isinstance(each, TableRuns)], hide)
@@ -165,7 +166,7 @@ def _claim(out: Path, drafts: list[Path]) -> None:
     if foreign := [name for line, name in present.items() if line not in written | new]:
         raise InputError(
             f"The report would overwrite {some(foreign)} in {out}, which oclbench did not write, or which was edited "
-            "since. Move that away, or choose another folder with --out."
+            f"since. Move that away, or choose another folder with {flag('out')}."
         )
     # What is present stays listed, in case this command is stopped before it has replaced them all.
     names = {draft.name for draft in drafts}

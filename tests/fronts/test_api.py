@@ -15,7 +15,6 @@ import typer
 from matplotlib.figure import Figure
 
 import oclbench
-from oclbench.api.wording import in_python
 from oclbench.cli.main import app
 from oclbench.execution.resources import Resources
 from support import noise, saved_records, write_class_folders
@@ -120,11 +119,11 @@ def commands():
 
 def test_no_message_keeps_a_flag_of_ours():
     ours = {flag for command in commands().values() for each in command.params for flag in each.opts} - {"--json"}
-    files = [path for path in SOURCE.rglob("*.py") if not {"cli", "api"} & set(path.relative_to(SOURCE).parts)]
+    files = [path for path in SOURCE.rglob("*.py") if "cli" not in path.relative_to(SOURCE).parts]
     nodes = [node for path in files for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Raise)]
     texts = [each.value for node in nodes for each in ast.walk(node) if isinstance(getattr(each, "value", 0), str)]
-    assert sum("--" in text for text in texts) > 20
-    assert [text for text in texts if ours & set(re.findall(r"(?<!`)--[a-z-]+", in_python(text)))] == []
+    assert len(texts) > 300
+    assert [text for text in texts if ours & set(re.findall(r"(?<!`)--[a-z-]+", text))] == []
 
 
 @pytest.mark.parametrize("command", sorted(commands().keys() - {"completion", "data"}))

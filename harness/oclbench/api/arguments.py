@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from oclbench.api.classes import is_built_in, plugin_of, require_unpatched
-from oclbench.api.wording import in_python
 from oclbench.specs.plugins import Plugin, read_plugin
 from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed, from_typed
@@ -39,8 +38,6 @@ def command(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             return function(*bound.args, **bound.kwargs)
         except InputError as error:
             problem = error.with_traceback(None)
-            if INTERFACE.get() == "python" and not isinstance(problem, ArgumentError):
-                problem.args = (in_python(str(problem)),)
         finally:
             INTERFACE.reset(outer)
         raise problem from None

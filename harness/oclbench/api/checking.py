@@ -9,7 +9,6 @@ from oclbench.api.arguments import Methods, Plugins, StrPath, command, plugins_o
 from oclbench.api.backbones import ready_backbones
 from oclbench.api.notebook import NOTEBOOK
 from oclbench.api.preflight import one_thread
-from oclbench.api.wording import in_python
 from oclbench.checking.checks import run_checks
 from oclbench.checking.doctor import Examination
 from oclbench.checking.results import CheckResult, Diagnosis
@@ -55,7 +54,7 @@ def doctor(
     diagnosis = diagnose(
         Resources.of(device=device, results=results, data=data, **more), plugins, NOTEBOOK, lambda _: None
     )
-    frame = pd.DataFrame(each.doctor_row() | {"remedy": in_python(each.remedy)} for each in diagnosis.checks)
+    frame = pd.DataFrame(each.doctor_row() for each in diagnosis.checks)
     frame.attrs = {name: value for name, value in vars(diagnosis).items() if name != "checks"}
     frame.attrs["passed"] = diagnosis.passed
     return frame

@@ -24,6 +24,7 @@ from oclbench.records.manifests import Manifest, load_manifests, save_manifests,
 from oclbench.records.metrics import acc, forgetting
 from oclbench.records.record import Record, load_records
 from oclbench.specs.selection import BufferSize
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
@@ -119,7 +120,7 @@ def _described(record: Record, matrix: Matrix, tables: list[str]) -> Iterator[st
     yield f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}."
     where = f"in these tables: {', '.join(tables)}" if tables else "on its own, until a table with that column is run"
     kind = "imported and as measured with task identities" if record.task_aware else "imported"
-    yield f"`bench report` shows it as {kind}, {where}."
+    yield f"`{call('report')}` shows it as {kind}, {where}."
 
 
 @command
@@ -145,7 +146,8 @@ def export(
                 listed = "".join(f"\n  {line}" for line in identifying)
                 raise InputError(
                     f"Nothing was exported, since these may identify you or be secret:{listed}\n"
-                    "Change the originals and repeat `bench run`, or export them as they are with --allow-identifying."
+                    f"Change the originals and repeat `{call('run')}`, or export them as they "
+                    f"are with {flag('allow_identifying')}."
                 )
             publish(zip_bundle(bundle) if is_zip else bundle, target)
     except OSError as error:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 from tqdm import tqdm
 
-from oclbench.api.wording import in_python
 from oclbench.execution.listener import Listener
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
@@ -32,10 +31,10 @@ class Notebook(Listener):
         self._lock = threading.Lock()
 
     def say(self, text: str) -> None:
-        tqdm.write(in_python(text))
+        tqdm.write(text)
 
     def warn(self, text: str) -> None:
-        tqdm.write(f"oclbench: {in_python(text)}", sys.stderr)
+        tqdm.write(f"oclbench: {text}", sys.stderr)
 
     @contextmanager
     def working(self, what: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], object]]:

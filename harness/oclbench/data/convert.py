@@ -21,6 +21,7 @@ from oclbench.data.images import Decoder
 from oclbench.data.source import Picture, Sample, Source, joined
 from oclbench.data.store import CONTACT_SHEET, Description
 from oclbench.specs.runs import DatasetInfo
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import counted, in_bytes, some
@@ -84,7 +85,7 @@ class _Squares:
         if rgb.size != (self.size, self.size) and not self.may_resize:
             raise InputError(
                 f"{picture if isinstance(picture, Path) else 'An image'} is {rgb.width}×{rgb.height}. "
-                "All images must be squares of one size; pass --size N to resize them."
+                f"All images must be squares of one size; pass {flag('size', 'N')} to resize them."
             )
         return rgb.resize((self.size, self.size), Image.Resampling.BILINEAR)
 
@@ -158,12 +159,14 @@ def _require_every_class(source: Source, advice: str) -> None:
 
 def _require_room(name: str, size: int, count: int, folder: Path) -> None:
     if size > _LARGEST_SIDE:
-        raise InputError(f"These images are {size} pixels high, and the limit is {_LARGEST_SIDE}. Pass --size N.")
+        raise InputError(
+            f"These images are {size} pixels high, and the limit is {_LARGEST_SIDE}. Pass {flag('size', 'N')}."
+        )
     needed, free = 3 * size**2 * count, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
             f"{name} needs {in_bytes(needed)}, and the disk of {folder} has {in_bytes(free)} free. "
-            "Make room, or choose another --data folder."
+            f"Make room, or choose another {flag('data')} folder."
         )
 
 

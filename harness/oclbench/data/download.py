@@ -15,15 +15,12 @@ from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 from oclbench.data.catalogue import Download
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 
 _PAUSES = (1, 2, 4, 8)  # seconds before each new try; a try that got further starts them again
 _SECONDS_OF_SILENCE = 60
-_OTHER_ROUTES = (
-    "Or fetch it yourself, or Hugging Face's parquet files of the same dataset, "
-    "and pass that to `bench data prepare` with --from."
-)
 
 
 def fetch(download: Download, folder: Path, reporter: Reporter) -> Path:
@@ -43,11 +40,11 @@ def fetch(download: Download, folder: Path, reporter: Reporter) -> Path:
     except (OSError, ValueError, HTTPException) as error:
         kept = f" from the {_size(partial):,} bytes that it has" if _size(partial) else ""
         raise InputError(
-            f"Could not download {url}: {error}. Repeat the command to resume{kept}. {_OTHER_ROUTES}"
+            f"Could not download {url}: {error}. Repeat the command to resume{kept}. {_other_routes()}"
         ) from None
     if found != download.md5:
         partial.unlink()
-        raise InputError(f"{url} has the MD5 checksum {found}, not {download.md5}. Try again. {_OTHER_ROUTES}")
+        raise InputError(f"{url} has the MD5 checksum {found}, not {download.md5}. Try again. {_other_routes()}")
     return partial.replace(target)
 
 
@@ -109,3 +106,10 @@ def _size(path: Path) -> int:
 def md5_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def _other_routes() -> str:
+    return (
+        "Or fetch it yourself, or Hugging Face's parquet files of the same dataset, "
+        f"and pass that to `{call('data prepare')}` with {flag('source')}."
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.tabular import TableFile
 
@@ -34,7 +35,7 @@ def choose_imagenet100(available: list[str], numbered: Sequence[str], selection:
     if selection == "hou" and len(available) != _ALL_CLASSES:
         raise InputError(
             f"Hou's list is drawn from all 1000 classes; this copy has {len(available)}. "
-            "If it already holds just those 100, leave out --classes."
+            f"If it already holds just those 100, leave out {flag('classes')}."
         )
     if len(available) < _CLASSES:
         raise InputError(f"ImageNet-100 needs 100 class folders; this copy has {len(available)}.")
@@ -42,7 +43,11 @@ def choose_imagenet100(available: list[str], numbered: Sequence[str], selection:
         return ordered or available
     if ordered is None:
         example = next(name for name in available if not _WORDNET_ID.match(name))
-        whole = "leave out --classes to take its 100" if len(available) == _CLASSES else "list 100 with --classes FILE"
+        whole = (
+            f"leave out {flag('classes')} to take its 100"
+            if len(available) == _CLASSES
+            else f"list 100 with {flag('classes', 'FILE')}"
+        )
         raise InputError(
             f"The '{selection or 'first'}' classes go by WordNet order, which this copy's names, such as '{example}', "
             f"do not give. Name its classes by WordNet id (n01440764), or {whole}."
@@ -80,7 +85,7 @@ def _is_landmark(name: str, place: int) -> bool:
 def _listed(path: Path, available: list[str]) -> set[str]:
     """The classes in a file. A line is a class's whole name, or starts with it."""
     if not path.is_file():
-        raise InputError(f"--classes takes 'first', 'hou' or a file of class names; {path} is none of these.")
+        raise InputError(f"{flag('classes')} takes 'first', 'hou' or a file of class names; {path} is none of these.")
     try:
         text = TableFile(path).text()
     except InputError as error:

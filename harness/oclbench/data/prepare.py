@@ -20,6 +20,7 @@ from oclbench.data.readers.pairs import Pairs, read_pairs
 from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import CONTACT_SHEET, DESCRIPTION, Description, Store
 from oclbench.specs.runs import DatasetInfo
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.files import lease, require_writable, write_json
 from oclbench.support.reporter import Reporter
@@ -31,12 +32,12 @@ _OWN_NAME = "To use it all the same, prepare it under a name of your own."
 def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
     """Where a dataset can be had without `--from`; otherwise an error that says what to supply."""
     if name not in PUBLIC_DATASETS:
-        raise InputError(f"{unknown('dataset', name, PUBLIC_DATASETS)} For your own, add --from PATH.")
+        raise InputError(f"{unknown('dataset', name, PUBLIC_DATASETS)} For your own, add {flag('source', 'PATH')}.")
     known = PUBLIC_DATASETS[name]
     if known.download is None:
         raise InputError(
             f"{known.title} cannot be downloaded: ImageNet needs an account at image-net.org. Give a folder "
-            f"with train/<wnid>/ and val/<wnid>/: bench data prepare {name} --from FOLDER"
+            f"with train/<wnid>/ and val/<wnid>/: {call('data prepare', name, source='FOLDER')}"
         )
     download = known.download
     for folder in (store.root, store.root / "downloads"):
@@ -46,7 +47,7 @@ def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
     if offline:
         raise InputError(
             f"{known.title} is not prepared in {store.root}, and downloads are off. Fetch {download.url} "
-            f"(MD5 {download.md5}), then: bench data prepare {name} --from {download.file_name}"
+            f"(MD5 {download.md5}), then: {call('data prepare', name, source=download.file_name)}"
         )
     return download
 
@@ -96,7 +97,7 @@ def _confirm(store: Store, found: Description, draft: Path) -> DatasetInfo:
     name = found.info.name
     stored = store.info(name).model_copy(update={"overlap": found.info.overlap})
     if (stored.fingerprint, stored.listed_order) != (found.info.fingerprint, found.info.listed_order):
-        raise InputError(f"{name} is already prepared, from other images. Pass --replace, or another name.")
+        raise InputError(f"{name} is already prepared, from other images. Pass {flag('replace')}, or another name.")
     store.load(name)  # damaged arrays are named
     with suppress(PermissionError):  # it may be a colleague's
         (draft / CONTACT_SHEET).replace(store.folder(name) / CONTACT_SHEET)
@@ -143,7 +144,7 @@ def _scratch(target: Path, store: Store) -> Iterator[Path]:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise InputError(
                 f"The disk of {store.root} has no room left for {target.name}. "
-                "Make room, or choose another --data folder."
+                f"Make room, or choose another {flag('data')} folder."
             ) from None
         if own.is_dir():
             raise

@@ -13,6 +13,7 @@ from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, embedded_spli
 from oclbench.data.imagenet import describe_imagenet100
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.support import migrations
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.formats import read_stored
 from oclbench.support.wording import unknown
@@ -79,7 +80,7 @@ class Store:
         if name in PUBLIC_DATASETS:
             return PUBLIC_DATASETS[name].info
         error = unknown("dataset", name, self.names())
-        raise InputError(f"{error} To add your own: bench data prepare {name} --from FOLDER")
+        raise InputError(f"{error} To add your own: {call('data prepare', name, source='FOLDER')}")
 
     def description(self, name: str) -> Description:
         return read_stored(Description, self.folder(name) / DESCRIPTION, DATASET_FORMAT)
@@ -126,7 +127,7 @@ class Store:
             pass
         raise InputError(
             f"The {split} arrays in {folder} are missing or damaged. "
-            f"Prepare them again: bench data prepare {info.name} --replace [--from PATH]"
+            f"Prepare them again: {call('data prepare', info.name, replace=True)} [{flag('source', 'PATH')}]"
         )
 
 

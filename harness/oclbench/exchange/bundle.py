@@ -23,6 +23,7 @@ from oclbench.records.manifests import Cell, Manifest, load_manifests, save_mani
 from oclbench.records.record import InputPlaces, Record, input_states, load_records
 from oclbench.specs.input_files import ABSENT
 from oclbench.specs.tables import is_path
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.files import replacing, write_text
 from oclbench.support.formats import read_bounded
@@ -67,7 +68,9 @@ def write_bundle(results: Path, out: Path) -> tuple[int, list[str]]:
     """Returns the number of records, and the files that could not be read."""
     (records, problems), (manifests, more_problems) = load_records(results), load_manifests(results)
     if not records:
-        raise InputError(f"There are no records in {results}. Run something first, or name the folder with --results.")
+        raise InputError(
+            f"There are no records in {results}. Run something first, or name the folder with {flag('results')}."
+        )
     # A stale record that no table shows is of an abandoned version, and so is its code.
     shown = {cell.setup for manifest in manifests.values() for cell in manifest.cells}
     abandoned = stale_ids((record for record in records.values() if record.setup not in shown), results)

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from oclbench.exchange.matrix import Choices, Matrix, Order, chosen, unfinished
 from oclbench.exchange.tables import Cell, Cells, printed_array
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, shortened
 
 Score = tuple[int, int, float]  # the experience last trained, the one tested, and the accuracy as a fraction
@@ -146,7 +147,8 @@ def _in_order(tests: list[dict[int, float]], tasks: list[int], order: Order | No
             raise InputError(
                 f"it does not say which task each test followed, and test {at + 1} does not show experience {task} "
                 "being learned, so it may hold several runs. Keep one run in each file, tested after each task. "
-                "If it is that already, give --order number, or --order file for the order that it lists tasks in."
+                f"If it is that already, give {flag('order', 'number')}, or "
+                f"{flag('order', 'file')} for the order that it lists tasks in."
             )
     return after
 
@@ -178,7 +180,7 @@ def read_mammoth(text: str, choices: Choices) -> Matrix | None:
         if _argument(run, name) not in _OFF:
             raise InputError(f"this run had `{name}` set, so Mammoth logged no test of the tasks so far after each.")
     if (buffer := _argument(run, "buffer_size")) not in ("None", asked["buffer_size"]):
-        raise InputError(f"the run's own buffer_size is {buffer}. Give --buffer {buffer}.")
+        raise InputError(f"the run's own buffer_size is {buffer}. Give {flag('buffer', buffer)}.")
 
     # Its `task` numbers count tests, of which `eval_epochs` makes several in a task. The last one stands.
     tests: dict[int, dict[int, float]] = {}

@@ -10,6 +10,7 @@ from typing import Literal
 from oclbench.data.catalogue import dataset_name
 from oclbench.records.record import Record
 from oclbench.specs.runs import DatasetInfo
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
 from oclbench.support.wording import spelling_key
@@ -55,7 +56,7 @@ def chosen(entries: Collection[str], key: str | None, what: str = "entry is the 
     if key in entries or (key is None and len(entries) == 1):
         return next(iter(entries)) if key is None else key
     names = ", ".join(list(entries)[:_MOST_LISTED]) + ", …" * (len(entries) > _MOST_LISTED)
-    raise InputError(f"say which {what}, with --key and one of: {names}.")
+    raise InputError(f"say which {what}, with {flag('key')} and one of: {names}.")
 
 
 def unfinished(done: int, planned: int) -> InputError:
@@ -84,7 +85,7 @@ def require_whole(rows: Sequence[Sequence[float]], tasks: int | None) -> None:
     if tasks and len(rows) < tasks:
         raise unfinished(len(rows), tasks)
     if tasks and len(rows) > tasks:
-        raise InputError(f"it has {len(rows)} tasks, and not {tasks}. Check --tasks.")
+        raise InputError(f"it has {len(rows)} tasks, and not {tasks}. Check {flag('tasks')}.")
 
 
 def _identity(label: str) -> str:
@@ -95,7 +96,7 @@ def _names(label: str, earlier: Collection[Record]) -> tuple[str, str]:
     """The label and `method`. A name keeps those that it was first given, and shares `method` with no other name."""
     method = re.sub(r"[^\w+]+", "-", label.lower()).strip("-")[:64]
     if not method:
-        raise InputError(f"'{label}' cannot name a method. Give --method a name with a letter or a digit.")
+        raise InputError(f"'{label}' cannot name a method. Give {flag('method')} a name with a letter or a digit.")
     if namesakes := [each for each in earlier if _identity(each.label) == _identity(label)]:
         # The id depends on the spelling key, so one that has it comes first.
         kept = min(namesakes, key=lambda each: (spelling_key(each.label) != spelling_key(label), each.method))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oclbench.exchange.matrix import Choices, Matrix, Order, RowsAre, Unit, unfinished
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, shortened
 from oclbench.support.tabular import Rows, is_comment
 
@@ -160,7 +161,7 @@ def _require_no_next_task(last_name: str, name: str, cells: Sequence[Cell], size
     if is_reserved and all(cell.is_blank for cell in cells):
         raise InputError(
             f"it has room for a further task, at {cells[0].place}, with no results. If the run did not finish, "
-            f"leave it out. If it had only {size} tasks, give --tasks {size}."
+            f"leave it out. If it had only {size} tasks, give {flag('tasks', size)}."
         )
 
 
@@ -243,13 +244,15 @@ def _layout(values: Floats, square: Square, choices: Choices) -> tuple[RowsAre, 
         if not choices.rows and (not is_labelled or any(_is_triangle(values.take(at).T) for _, at in layouts)):
             raise InputError(
                 "neither an empty triangle nor its labels say beyond doubt which tasks were not yet seen. If it holds "
-                "one run, give --rows after if each row is a point in training, or --rows tested if each is one task."
+                f"one run, give {flag('rows', 'after')} if each row is a point in training, or "
+                f"{flag('rows', 'tested')} if each is one task."
             )
         layouts = layouts[:1] if choices.order else layouts
     if len({np.nan_to_num(np.tril(values.take(places))).tobytes() for _, places in layouts}) > 1:
         raise InputError(
-            "its tasks are not in the order of their numbers. Give --order file if they were learned in the file's "
-            "order, or --order number if in that of their numbers."
+            "its tasks are not in the order of their numbers. Give "
+            f"{flag('order', 'file')} if they were learned in the file's "
+            f"order, or {flag('order', 'number')} if in that of their numbers."
         )
     return layouts[0]
 
@@ -302,7 +305,7 @@ def _require_one_run(values: Floats, square: Square, tasks: int | None) -> None:
         if zeros <= 1 and not _is_full(inner) and (inner.diagonal() > 0).all():
             raise InputError(
                 "a row and a column at its edge look like summaries, since the rest is a triangle. "
-                f"Remove them or, if they are tasks, give --tasks {len(values)}."
+                f"Remove them or, if they are tasks, give {flag('tasks', len(values))}."
             )
 
 
@@ -316,7 +319,7 @@ def _unit(seen: Cells) -> Unit:
     if doubtful := small if small == bare else sorted({row[-1] for row in seen}.intersection(small)):
         raise InputError(
             f"some cells are percents, but {doubtful[-1].place} holds {doubtful[-1].text}, which may be a fraction. "
-            "Write all in one unit or, if they are in one, name it with --unit."
+            f"Write all in one unit or, if they are in one, name it with {flag('unit')}."
         )
     return "percent"
 
@@ -325,14 +328,14 @@ def _percent(cell: Cell, unit: Unit) -> float:
     value = cell.value * (100 if unit == "fraction" and "%" not in cell.text else 1)
     if not 0 <= value <= 100 + 1e-4:
         problem = "is empty" if cell.is_blank else f"holds {cell.text}, which is no accuracy as a {unit}"
-        raise InputError(f"{cell.place} {problem}. Check it, and --rows and --unit.")
+        raise InputError(f"{cell.place} {problem}. Check it, and {flag('rows')} and {flag('unit')}.")
     return min(value, 100.0)
 
 
 def _doubt(sign: str) -> InputError:
     return InputError(
         f"it may not hold accuracies: {sign}. Import the run's accuracies or, if these are they, "
-        "give --unit, as percent or fraction."
+        f"give {flag('unit')}, as percent or fraction."
     )
 
 

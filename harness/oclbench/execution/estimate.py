@@ -18,6 +18,7 @@ from oclbench.planning.plan import Plan
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
 from oclbench.specs.settings import as_assignments
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.training.device import CPU, choose_kernels, clock, configure, release_memory
 from oclbench.training.dry_run import DryRun, as_fed
@@ -176,7 +177,7 @@ def cheaper_twins(setups: Iterable[Setup]) -> dict[str, tuple[str, Setup]]:
         twin = dataclasses.replace(setup, options=setup.options.model_copy(update=cheaper))
         if twin.id != setup.id:
             assignments = " ".join(f"{setup.method}.{each}" for each in as_assignments(cheaper))
-            twins[setup.id] = f"--set {assignments}", twin
+            twins[setup.id] = f"{flag('settings', assignments)}", twin
     return twins
 
 
@@ -186,7 +187,7 @@ def shard(plan: Plan, index: int, count: int) -> Plan:
         costs = [(run_cost(entry.setup), run) for entry in plan.entries for run in entry.runs]
     except (Exception, SystemExit) as error:  # counting takes a step of each method, a plug-in's too
         raise InputError(
-            f"A step failed while the shards were weighed: {describe_error(error)}. Try `bench check`."
+            f"A step failed while the shards were weighed: {describe_error(error)}. Try `{call('check')}`."
         ) from None
     loads, mine = [0] * count, set()
     for cost, run in sorted(costs, key=lambda pair: -pair[0]):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import joblib
 import psutil
 
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ def _chosen_gpus(device: str) -> list[str]:
         booked = ", though this Slurm job has booked one" if _has_booked_gpus() else ""
         raise InputError(
             f"PyTorch sees no CUDA device{booked}. Check `nvidia-smi`, CUDA_VISIBLE_DEVICES, and that PyTorch is a "
-            "CUDA build; a container needs `--gpus all` (Docker) or `--nv` (Apptainer). Or use --device cpu."
+            "CUDA build; a container needs `--gpus all` (Docker) or `--nv` "
+            f"(Apptainer). Or use {flag('device', 'cpu')}."
         )
     indices = [int(index) for index in re.findall(r"\d+", device)]
     if any(index >= len(gpus) for index in indices):

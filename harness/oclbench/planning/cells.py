@@ -15,6 +15,7 @@ from oclbench.planning.unmatched import Chosen, unused_entries
 from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import Columns, Row, Table, is_path, load_table, table_id
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
 from oclbench.training.interface.method import Method
@@ -25,13 +26,17 @@ def completed(selection: Selection) -> Selection:
     """Refuses a selection that names no cells. Under a protocol, the methods are by default the given plug-ins'."""
     if bool(selection.tables) == bool(selection.protocol):
         raise InputError(
-            "Give either --table ID (see `bench list tables`), or --protocol P with --method, --dataset and --buffer."
+            f"Give either {flag('table', 'ID')} (see `{call('list', 'tables')}`), or {flag('protocol', 'P')} with "
+            f"{flag('method')}, {flag('dataset')} and {flag('buffer')}."
         )
     methods = selection.methods or (Registry(selection.plugins).given(Method) if selection.protocol else [])
     if selection.protocol and not (methods and selection.datasets):
-        raise InputError("--protocol needs --method and --dataset, and --buffer for methods that replay.")
+        raise InputError(
+            f"{flag('protocol')} needs {flag('method')} and {flag('dataset')}, and "
+            f"{flag('buffer')} for methods that replay."
+        )
     if selection.equal_compute and not selection.add_ons:
-        raise InputError("--equal-compute needs --with, to name the add-on whose cost is matched.")
+        raise InputError(f"{flag('equal_compute')} needs {flag('add_ons')}, to name the add-on whose cost is matched.")
     return selection.but(methods=methods)
 
 
@@ -102,9 +107,9 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
     rows = [name for grid in grids for row in grid.table.rows for name in _owners(row, selection)]
     run = [scenario for grid in grids for scenario in grid.table.scenarios]
     printed = [scenario for table, *_ in tables.values() for scenario in table.scenarios]
-    _require_among("--method", selection.methods, rows)
-    _require_among("--dataset", selection.datasets, [scenario.dataset for scenario in printed + run])
-    _require_among("--buffer", selection.buffers, [scenario.buffer for scenario in printed + run])
+    _require_among("method", selection.methods, rows)
+    _require_among("dataset", selection.datasets, [scenario.dataset for scenario in printed + run])
+    _require_among("buffer", selection.buffers, [scenario.buffer for scenario in printed + run])
 
     # Adding --smoke to a real command rehearses it: filters on the real columns then have nothing to filter.
     datasets = [name for name in selection.datasets if name in [scenario.dataset for scenario in run]]
@@ -145,12 +150,13 @@ def _passes(value: object, wanted: list[Any]) -> bool:
     return not wanted or value in wanted
 
 
-def _require_among(flag: str, wanted: list[Any], offered: list[Any]) -> None:
+def _require_among(argument: str, wanted: list[Any], offered: list[Any]) -> None:
     for value in wanted:
         if value not in offered:
             raise InputError(
-                f"{flag} {value} is not in the table, which has: {', '.join(map(str, dict.fromkeys(offered)))}. "
-                "To run something else, use --protocol in place of --table."
+                f"{flag(argument, value)} is not in the table, which has: "
+                f"{', '.join(map(str, dict.fromkeys(offered)))}. "
+                f"To run something else, use {flag('protocol')} in place of {flag('table')}."
             )
 
 
@@ -161,7 +167,7 @@ def _exact_overrides(selection: Selection, chosen: Chosen) -> dict[str, Any]:
     for key, value in overrides.items():
         cells = zip(methods, chosen, strict=True)
         if not any(for_method({key: value}, method).keys() - grid.fixed(place) for method, (grid, place) in cells):
-            raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use --protocol.")
+            raise InputError(f"The table's columns or rows fix '{key}' themselves. To vary it, use {flag('protocol')}.")
     return overrides
 
 

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from oclbench.specs.backbones import backbone_name, is_pretrained
 from oclbench.specs.settings import Options, Settings, owner_and_name, task_sizes
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.wording import choose, spelt
 from oclbench.training.interface.method import Method
@@ -39,7 +40,7 @@ def canonical(values: Mapping[str, Any], methods: Iterable[type[Method]], regist
         elif not rest or (spelt(owner, add_ons) and not _is_a_methods(owner, rest, methods)):
             named[_exact("setting", key, methods)] = value
         elif spelt(owner, registry.add_ons) and not spelt(owner, registry.methods):
-            raise InputError(f"'{key}' sets nothing: no run has that add-on. Add it with --with {owner}.")
+            raise InputError(f"'{key}' sets nothing: no run has that add-on. Add it with {flag('add_ons', owner)}.")
         else:
             method = registry.find_method(owner)
             if not any(method.name in owners_of(each) for each in methods):

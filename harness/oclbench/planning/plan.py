@@ -19,6 +19,7 @@ from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import CellAddress, load_table, table_ids
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.training.interface.needs import Need
 from oclbench.training.registry import Registry, method_of
@@ -72,7 +73,9 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
         if (total := total + len(more)) > _MOST_RUNS:
             raise InputError(f"That is too many runs: a plan has at most {_MOST_RUNS:,}. Ask for fewer seeds or cells.")
         if shared := seeds[setup.id] & {seed for entry in grid.tunings.get(place, ()) for seed in entry.seeds}:
-            raise InputError(f"Seed {min(shared)} was used in tuning, so it cannot be reported. Choose other --seeds.")
+            raise InputError(
+                f"Seed {min(shared)} was used in tuning, so it cannot be reported. Choose other {flag('seeds')}."
+            )
     entries = [
         PlannedCell(
             label,

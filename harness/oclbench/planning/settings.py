@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.networks import Architecture
 from oclbench.networks.pretrained.models import find_backbone, require_own_normalisation
-from oclbench.specs.backbones import HOW_TO_NAME, Backbone, backbone_name, is_pretrained
+from oclbench.specs.backbones import Backbone, backbone_name, how_to_name, is_pretrained
 from oclbench.specs.input_files import content_digest, declared_files
 from oclbench.specs.protocols import Block, load_protocol, method_blocks
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.specs.settings import Settings, declared
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.validation import validate
 from oclbench.support.wording import choose, spelt
@@ -88,7 +89,7 @@ def _problem(
     method: type[Method], architecture: type[Architecture] | None, data: DatasetInfo, buffer: int, settings: Settings
 ) -> str | None:
     if method.replays and buffer < 1:
-        return "it replays, so it needs a buffer. Give --buffer N, with N at least 1."
+        return f"it replays, so it needs a buffer. Give {flag('buffer', 'N')}, with N at least 1."
     if problem := _split_problem(settings, data.classes):
         return problem
     if not isinstance(order := settings.class_order, str) and sorted(order) != list(range(data.classes)):
@@ -97,7 +98,9 @@ def _problem(
         return f"class_order must list each of the classes 0 to {data.classes - 1} once{lacks}."
     if (settings.blur or settings.stream == "si-blurry") and Need.TASKS in method.needs:
         cause = "blur" if settings.blur else "Si-Blurry"
-        return f"it needs task boundaries, which {cause} removes. Leave it out by naming the others with --method."
+        return (
+            f"it needs task boundaries, which {cause} removes. Leave it out by naming the others with {flag('method')}."
+        )
     if settings.evaluate_every > (steps := int(expected_steps(settings, data))):
         return f"the stream has about {steps} steps, so evaluate_every={settings.evaluate_every} is never reached."
     if (
@@ -107,7 +110,7 @@ def _problem(
     ):
         return (
             f"a task has about {per_task} images, fewer than one batch of {settings.batch_size}, so nothing "
-            "would be trained. Lower batch_size, or use --set drop_last=false."
+            f"would be trained. Lower batch_size, or use {flag('settings', 'false', 'drop_last')}."
         )
     unfit = architecture.objection(settings, settings.input_size or data.size) if architecture else None
     return unfit or method.objection(settings, buffer)
@@ -126,7 +129,8 @@ def _split_problem(settings: Settings, classes: int) -> str | None:
     if not settings.task_sizes and classes % settings.tasks:
         splits = ", ".join(str(count) for count in range(1, classes + 1) if not classes % count)
         return (
-            f"{classes} classes do not split into {settings.tasks} tasks. Use --set tasks=N with: {splits}. "
+            f"{classes} classes do not split into {settings.tasks} tasks. Use "
+            f"{flag('settings', 'N', 'tasks')} with: {splits}. "
             "Or list each task's classes, as in tasks=4,2,2,2."
         )
     return None
@@ -207,7 +211,7 @@ def network_name(typed: str, registry: Registry) -> str:
         return choose("network", typed, registry.networks)
     except InputError as error:
         looks_pretrained = "." in typed or "timm" in typed.lower()
-        raise InputError(f"{error} Or a pretrained one. {HOW_TO_NAME}" if looks_pretrained else str(error)) from None
+        raise InputError(f"{error} Or a pretrained one. {how_to_name()}" if looks_pretrained else str(error)) from None
 
 
 def with_network(
@@ -224,12 +228,15 @@ def with_network(
     if backbone.fingerprint and settings.weights_fingerprint not in ("", backbone.fingerprint):
         raise InputError(
             f"the prepared weights of {name} have the fingerprint {backbone.fingerprint}, not "
-            f"{settings.weights_fingerprint}. Prepare the others: bench data prepare {name} --replace --from FILE"
+            f"{settings.weights_fingerprint}. Prepare the others: "
+            f"{call('data prepare', name, replace=True, source='FILE')}"
         )
     if "standardise_first" in chosen and settings.standardise_first:
-        raise InputError("a pretrained network standardises its images last. Use --set standardise_first=false.")
+        raise InputError(
+            f"a pretrained network standardises its images last. Use {flag('settings', 'false', 'standardise_first')}."
+        )
     if "width" in chosen and settings.width:
-        raise InputError("a pretrained network has its own width. Use --set width=0.")
+        raise InputError(f"a pretrained network has its own width. Use {flag('settings', '0', 'width')}.")
     own = {
         "network": name,
         "width": 0,

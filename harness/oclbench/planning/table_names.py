@@ -13,6 +13,7 @@ from oclbench.planning.keys import canonical
 from oclbench.planning.rows import beside, linked, swept
 from oclbench.specs.protocols import protocol_name
 from oclbench.specs.tables import CONTROL, Row, Table
+from oclbench.support.advice import call
 from oclbench.support.errors import InputError
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry
@@ -88,5 +89,5 @@ def _lists(values: dict[str, Any]) -> dict[str, list[Any]]:
         if not (value and isinstance(value, list)):
             raise InputError(f"'{key}' needs a list of values, as in [0.1, 1].")
     if math.prod(map(len, values.values())) > _MOST_SWEPT:
-        raise InputError(f"that makes over {_MOST_SWEPT} rows. Sweep fewer values, or use `bench tune`.")
+        raise InputError(f"that makes over {_MOST_SWEPT} rows. Sweep fewer values, or use `{call('tune')}`.")
     return values

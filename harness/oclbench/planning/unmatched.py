@@ -13,6 +13,7 @@ from oclbench.specs.protocols import is_built_in, load_protocol
 from oclbench.specs.settings import as_assignments, owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings
+from oclbench.support.advice import flag
 from oclbench.support.wording import did_you_mean, spelt
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.pair import split_pair
@@ -40,7 +41,7 @@ def _unused_add_ons(chosen: Chosen) -> list[str]:
     given = chosen[0][0].registry.given(AddOn)
     used = {add_on.name for grid, place in chosen for add_on in split_pair(grid.method(place))[1]}
     return (
-        [f"No run has the add-on '{given[0]}'. To lay it over these methods: --with {given[0]}"]
+        [f"No run has the add-on '{given[0]}'. To lay it over these methods: {flag('add_ons', given[0])}"]
         if given and not used
         else []
     )
@@ -116,7 +117,7 @@ def _why_unused(entry: Tuned, chosen: Chosen) -> str:
     if not (cells := [(grid, place) for grid, place in cells if entry.is_under(grid.protocol_label(place))]):
         return "they follow another protocol."
     if all(entry.is_smoke_for(place.scenario) and not grid.smoke for grid, place in cells):
-        return "it comes from a smoke run. Tune again without --smoke."
+        return f"it comes from a smoke run. Tune again without {flag('smoke')}."
     if not any(starts_from(grid, place, entry.method, entry.row) for grid, place in cells):
         return f"no row of that method sets {' '.join(as_assignments(entry.row)) or 'nothing'}."
     if not any(grid.tunings.get(place) for grid, place in cells):

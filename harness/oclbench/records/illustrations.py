@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
+from oclbench.support.advice import call
 from oclbench.support.files import write_json
 from oclbench.support.formats import Many, read_all
 
@@ -58,7 +59,7 @@ class Illustration(BaseModel):
             try:
                 (_Descent if self.kind == "descent" else _Directions).model_validate(panel)
             except ValidationError:
-                raise ValueError(f"its panel {number} is damaged; `bench run` computes it again") from None
+                raise ValueError(f"its panel {number} is damaged; `{call('run')}` computes it again") from None
         return self
 
     @property

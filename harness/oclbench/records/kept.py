@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from oclbench.records.record import Record, input_states
 from oclbench.specs.plugins import Plugin, read_plugin
+from oclbench.support.advice import call
 from oclbench.support.errors import InputError
 from oclbench.support.files import replacing, write_json
 from oclbench.support.formats import read_all
@@ -116,7 +117,7 @@ def archive_problems(results: Path) -> list[str]:
     gone = [each for each in load_archive(results).values() if each.origin and not (results / each.origin).is_file()]
     return read_all(ArchivedPlugin, results.rglob("*.plugin"), PLUGIN_FORMAT)[1] + [
         f"the test of whether {each.name} has changed: it cannot be checked, since there is no file at "
-        f"{os.path.normpath(results / each.origin)}. Repeat `bench run` with its present path."
+        f"{os.path.normpath(results / each.origin)}. Repeat `{call('run')}` with its present path."
         for each in gone
         if not each.is_stale
     ]

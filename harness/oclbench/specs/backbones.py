@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from oclbench.support.advice import call
 from oclbench.support.errors import InputError, shortened
 from oclbench.support.formats import read_stored
 
@@ -48,14 +49,15 @@ def backbone_name(typed: str) -> str:
     """The one spelling of `timm:ResNet18.a1_in1k`, and of the hub's `timm:timm/resnet18.a1_in1k`."""
     model = typed.strip().lower().removeprefix(PREFIX).strip().removeprefix("timm/")
     if not re.fullmatch(r"[a-z0-9_]{1,100}(\.[a-z0-9_-]{1,100})?", model):
-        raise InputError(f"'{shortened(typed)}' cannot name a backbone. {HOW_TO_NAME}")
+        raise InputError(f"'{shortened(typed)}' cannot name a backbone. {how_to_name()}")
     return PREFIX + model
 
 
-HOW_TO_NAME = (
-    "Give timm's name for it, as in timm:resnet18.a1_in1k. A weights file is first prepared under its "
-    "architecture and a tag of your choice: bench data prepare timm:resnet18.mine --from FILE"
-)
+def how_to_name() -> str:
+    return (
+        "Give timm's name for it, as in timm:resnet18.a1_in1k. A weights file is first prepared under its "
+        f"architecture and a tag of your choice: {call('data prepare', 'timm:resnet18.mine', source='FILE')}"
+    )
 
 
 def folder_of(name: str, root: Path) -> Path:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from oclbench.specs.input_files import watch_reads
 from oclbench.specs.siblings import SourceImporter, Sources, modules_elsewhere, read_source, with_siblings
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, first_line
 from oclbench.support.values import digest
 
@@ -107,7 +108,9 @@ def _arriving(*fields: Any) -> Plugin:
 
 def read_plugin(path: Path) -> Plugin:
     if path.suffix.lower() != ".py" or not path.is_file():
-        raise InputError(f"There is no Python file at {path}. --plugin takes a .py file that defines a Method.")
+        raise InputError(
+            f"There is no Python file at {path}. {flag('plugins')} takes a .py file that defines a Method."
+        )
     return Plugin(path.name, with_siblings(path.name, read_source(path), path.parent), file=path)
 
 
@@ -145,5 +148,5 @@ def describe_error(error: BaseException) -> str:
         if str(frame.f_globals.get("__name__")).startswith((_MODULE_PREFIX, "oclbench_methods"))
     ]
     what = f"{type(error).__name__}: {first_line(error)}"
-    what = "it reached a breakpoint, which needs --debug" if isinstance(error, BdbQuit) else what
+    what = f"it reached a breakpoint, which needs {flag('debug')}" if isinstance(error, BdbQuit) else what
     return what + (places[-1] if places else "")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, NonNegativeInt, model_validator
 
+from oclbench.support.advice import call
 from oclbench.support.errors import InputError
 from oclbench.support.validation import Strict, Texts, read_toml
 from oclbench.support.values import digest
@@ -272,7 +273,7 @@ def table_id(name: str) -> str:
 def load_table(name: str) -> Table:
     path = Path(name).expanduser() if is_path(name) else _FOLDER / f"{table_id(name)}.toml"
     if not path.is_file():
-        raise InputError(f"There is no table file at {path}. `bench list tables` shows the built-in ones.")
+        raise InputError(f"There is no table file at {path}. `{call('list', 'tables')}` shows the built-in ones.")
     table = read_toml(Table, path)
     rows, columns = len(table.rows), len(table.scenarios)
     if columns > _MOST_COLUMNS or rows * columns > _MOST_CELLS:

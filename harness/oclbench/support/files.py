@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
 
@@ -88,4 +89,4 @@ def require_writable(folder: Path, argument: str) -> None:
     except OSError as error:
         reason = str(error.strerror).lower()
     if reason:
-        raise InputError(f"Cannot write to {folder}: {reason}. Choose another folder with --{argument}.")
+        raise InputError(f"Cannot write to {folder}: {reason}. Choose another folder with {flag(argument)}.")

@@ -37,11 +37,11 @@ _REMEDIES = {
         "PyTorch cannot reach the driver. Check `nvidia-smi`, and that PyTorch is a CUDA build; "
         "a container needs `--gpus all` (Docker) or `--nv` (Apptainer)"
     ),
-    r"busy or unavailable": "The GPU is in exclusive mode and taken. Wait, or choose another with --device",
-    r"out of memory|ALLOC_FAILED": "Other processes fill the GPU's memory. Wait, or choose another with --device",
+    r"busy or unavailable": "The GPU is in exclusive mode and taken. Wait, or choose another device",
+    r"out of memory|ALLOC_FAILED": "Other processes fill the GPU's memory. Wait, or choose another device",
 }
 _OTHERWISE = (
-    "Check `nvidia-smi`, and that no other CUDA or cuDNN is on LD_LIBRARY_PATH; or choose another with --device. "
+    "Check `nvidia-smi`, and that no other CUDA or cuDNN is on LD_LIBRARY_PATH; or choose another device. "
     f"For an old card or driver, {_OTHER_BUILD}"
 )
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -153,4 +153,4 @@ def require_fit(setup: Setup, pair: type[Pair]) -> None:
         return
     assert isinstance(learner.method, Pair)
     if misfit := learner.method.misfit():
-        raise SetupError(f"{misfit} Name the other methods with --method.")
+        raise SetupError(f"{misfit} Name only the other methods.")

@@ -22,7 +22,7 @@ from oclbench.training.randomness import generator, seeded
 from oclbench.training.state.walk import held
 from oclbench.training.watcher import Altered, Turns, Watcher
 
-_LEAVE_OUT = "Name the other methods with --method."
+_LEAVE_OUT = "Name only the other methods."
 
 
 class PairOptions(Options):

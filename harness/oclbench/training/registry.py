@@ -17,6 +17,7 @@ from oclbench.networks.pretrained.bodies import pretrained_network
 from oclbench.specs.plugins import OFFERED, Plugin, installed_plugin
 from oclbench.specs.runs import Setup
 from oclbench.specs.settings import Options
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 from oclbench.support.wording import choose, spelling_key
@@ -70,7 +71,9 @@ class Registry:
         if host.strip() and add_on.strip() and spelling_key(name) not in map(spelling_key, known):
             return paired(self.find_method(host), self.find_add_on(add_on))
         if spelling_key(name) in set(map(spelling_key, self.add_ons)) - set(map(spelling_key, known)):
-            raise InputError(f"'{name}' is an add-on, so it needs a method to go on: --method er --with {name}.")
+            raise InputError(
+                f"'{name}' is an add-on, so it needs a method to go on: {flag('method', 'er')} {flag('add_ons', name)}."
+            )
         return _found("method", name, known)
 
     def known_method(self, name: str) -> type[Method] | None:
@@ -160,7 +163,7 @@ def _found(kind: str, name: str, known: dict[str, type[Part]]) -> type[Part]:
     try:
         return known[choose(kind, name, known)]
     except InputError as error:
-        raise InputError(f"{error} Your own needs --plugin FILE.") from None
+        raise InputError(f"{error} Your own needs {flag('plugins', 'FILE')}.") from None
 
 
 def parts_of(plugin: Plugin, kind: type[Part]) -> dict[str, type[Part]]:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from oclbench.data.canonical import Labels, is_held_out
 from oclbench.specs.runs import DatasetInfo, RunSpec
 from oclbench.specs.settings import Settings
+from oclbench.support.advice import flag
 from oclbench.training.randomness import generator
 
 Rows = NDArray[np.int64]
@@ -61,7 +62,7 @@ def untrained_task(stream: Stream, settings: Settings, idle_steps: list[int]) ->
         if not batches:
             return (
                 f"task {task} has {images} images, fewer than one batch of {settings.batch_size}, so it would not "
-                "be trained. Lower batch_size, or use --set drop_last=false."
+                f"be trained. Lower batch_size, or use {flag('settings', 'false', 'drop_last')}."
             )
         if len(batches) <= idle:
             return (

@@ -28,6 +28,7 @@ from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.settings import Settings, as_typed, declared, owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of
+from oclbench.support.advice import flag
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.values import grouped
 from oclbench.training.device import CPU
@@ -333,7 +334,7 @@ class Search:
                     self._setup({key: edge.beyond})
                     found.append(
                         f"{self.label}: the best {key}, {best[key]:g}, is at the {edge.side} edge of its range, "
-                        f"{span}. To widen it: --range '{self.start.method}.{key}=[LOW,HIGH]'"
+                        f"{span}. To widen it: {flag('ranges')} '{self.start.method}.{key}=[LOW,HIGH]'"
                     )
         return found
 
@@ -360,13 +361,13 @@ class Campaign:
         self.left_out = list(dict.fromkeys(_nothing_to_search(each) for each in searches.values() if not each.space))
         drafts = {number: search.winner() for number, search in searches.items() if search.space}
         if not drafts:
-            raise InputError(f"{' '.join(self.left_out)} Give a range with --range KEY=[LOW,HIGH].")
+            raise InputError(f"{' '.join(self.left_out)} Give a range with {flag('ranges', '[LOW,HIGH]', 'KEY')}.")
         self._searches: dict[int, Search] = {}  # by the number of the cell
         for number, *others in grouped(drafts, lambda number: repr(drafts[number].subject)).values():
             if any(drafts[other] != drafts[number] for other in others):
                 raise InputError(
                     f"{searches[number].label} has other settings in each of these tables, and a settings file holds "
-                    "one entry for it. Tune each table by itself, with its own --out."
+                    f"one entry for it. Tune each table by itself, with its own {flag('out')}."
                 )
             self._searches[number] = searches[number]
 

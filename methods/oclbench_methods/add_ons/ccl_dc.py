@@ -15,7 +15,7 @@ from oclbench_methods.parts.rand_augment import STRONGEST, RandAugment
 _TEMPERATURES = {"base": 4.0, "der++": 3.0}
 _PASS_ORDER = (3, 0, 1, 2)  # the authors', which BatchNorm's running statistics remember
 _TEACHING_VIEWS = [1, 2, 3, 3]  # for each view of the chain
-_UNEVEN = "updates several times in a step, so its peers cannot keep level. Name the other methods with --method."
+_UNEVEN = "updates several times in a step, so its peers cannot keep level. Name only the other methods."
 
 
 class CCLDCOptions(Options):

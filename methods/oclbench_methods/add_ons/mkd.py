@@ -42,7 +42,7 @@ class MKD(AddOn):
     @classmethod
     def objection(cls, host: type[Method], settings: Settings, buffer: int) -> str | None:
         if issubclass(host.options_class(), DistillationOptions):
-            return f"{host.title} distils from a momentum teacher already. Name the other methods with --method."
+            return f"{host.title} distils from a momentum teacher already. Name only the other methods."
         return None
 
     @classmethod

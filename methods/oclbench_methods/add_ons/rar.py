@@ -29,7 +29,7 @@ class RAR(AddOn):
     @classmethod
     def objection(cls, host: type[Method], settings: Settings, buffer: int) -> str | None:
         if Need.OWN_STORE in host.needs:
-            return f"{host.title}'s own store would fill with augmented images. Name the other methods with --method."
+            return f"{host.title}'s own store would fill with augmented images. Name only the other methods."
         return None
 
     def setup(self) -> None:

@@ -20,6 +20,7 @@ from oclbench.data.source import (
     source_of,
     split_in,
 )
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.wording import some
 
@@ -46,7 +47,7 @@ def read_split_folders(root: Path, choose_classes: ClassChooser) -> Source | Non
         raise AmbiguousLayout(
             f"{root} has no test images for class '{min(trained)}'. Put class folders in test/ or val/ "
             f"beside train/ (a flat ImageNet val/ needs the devkit or LOC_val_solution.csv near it), "
-            f"or pass --from {train} to hold out a fifth of it, or give {LIST_FILE}."
+            f"or pass {flag('source', train)} to hold out a fifth of it, or give {LIST_FILE}."
         )
     source = source_of(parts, choose_classes, root)
     return _in_listed_order(source, root / "wnids.txt") if (root / "wnids.txt").is_file() else source

@@ -25,6 +25,7 @@ from oclbench.data.readers.list_rows import LIST_SUFFIXES, is_list
 from oclbench.data.readers.lists import gives_split, is_whole_list, read_lists, split_lists, with_other_splits
 from oclbench.data.readers.parquet import read_parquet
 from oclbench.data.source import LIST_FILE, AmbiguousLayout, ClassChooser, Source, hints_at_split
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.wording import counted, some
 
@@ -60,7 +61,11 @@ def find_source(path: Path, scratch: Path, choose_classes: ClassChooser, classes
         return _accounted(root, found, *([f"Left out, as links in an archive: {some(links)}."] if links else []))
     if len(found) == 1 and path.is_dir():
         return find_source(found[0], scratch, choose_classes, classes)
-    choice = f"It holds these archives; give --from one: {some(file.name for file in found)}." if found else _EXPECTED
+    choice = (
+        f"It holds these archives; give {flag('source')} one: {some(file.name for file in found)}."
+        if found
+        else _EXPECTED
+    )
     raise InputError(f"Found no dataset in {path}. {choice}")
 
 
@@ -98,7 +103,7 @@ def _search(root: Path, scratch: Path, choose_classes: ClassChooser, classes: in
     if len(lists) == 1:
         return read_lists(lists, choose_classes)
     if lists:
-        raise InputError(f"{root} holds several list files: {some(lists)}. Give --from the one to use.")
+        raise InputError(f"{root} holds several list files: {some(lists)}. Give {flag('source')} the one to use.")
     if doubt:
         raise doubt
     return _refuse_several(root, found) if found else [file for file in files if _is_packed(file)]
@@ -122,7 +127,8 @@ def _refuse_several(root: Path, found: dict[Path, Source]) -> Source:
             f"testing in {LIST_FILE}: frames of one video must not fall on both sides."
         )
     raise InputError(
-        f"{root} holds several datasets: {some(found)}. Give --from one of them or, if they are parts of one, "
+        f"{root} holds several datasets: {some(found)}. Give {flag('source')} one "
+        "of them or, if they are parts of one, "
         f"{LIST_FILE}."
     )
 
@@ -168,7 +174,10 @@ def _left_out(root: Path, source: Source) -> Iterator[str]:
         with suppress(OSError):
             nearby += [path for path in entries(top.parent)[1] if str(path) not in used]
     if unused := [os.path.relpath(path, top) for path in nearby if _may_hold_split(path, top, source)]:
-        yield f"Warning: not used, though it may hold a split: {some(unused)}. To use one, give --from {LIST_FILE}."
+        yield (
+            f"Warning: not used, though it may hold a split: {some(unused)}. To use "
+            f"one, give {flag('source', LIST_FILE)}."
+        )
 
 
 def _reason(path: Path) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from oclbench.data.readers.files import entries, subfolders
 from oclbench.data.readers.list_rows import Row, is_list, read_listing
 from oclbench.data.source import ClassChooser, Part, Source, apart_from_split, source_of, split_in
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, shortened
 from oclbench.support.values import grouped
 from oclbench.support.wording import counted, some
@@ -38,7 +39,9 @@ def split_lists(lists: Sequence[Path]) -> list[Path]:
     unnumbered = {tuple(word for word in apart_from_split(file.name) if not word.isdecimal()) for file in train}
     if len(unnumbered) == 1 and len(others) == 1:  # CORe50 has a list for each training batch
         return train + others
-    raise InputError(f"{train[0].parent} holds several lists for training: {some(train)}. Give --from one of them.")
+    raise InputError(
+        f"{train[0].parent} holds several lists for training: {some(train)}. Give {flag('source')} one of them."
+    )
 
 
 def is_whole_list(file: Path) -> bool:

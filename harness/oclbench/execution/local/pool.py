@@ -18,7 +18,7 @@ from oclbench.training.dry_run import DryRun
 from oclbench.training.registry import method_of
 
 _SECONDS_TO_ANSWER = 600  # importing torch from a busy network file system takes minutes
-_NO_ANSWER = "its process crashed or hung. Check `nvidia-smi`, or choose another with --device"
+_NO_ANSWER = "its process crashed or hung. Check `nvidia-smi`, or choose another device"
 _MOST_ON_A_GPU = 4  # a GPU takes turns between processes, so more would only queue
 _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process
 _HEADROOM = 1.5  # for fragmentation, and state that grows with the stream

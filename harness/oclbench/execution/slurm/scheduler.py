@@ -33,6 +33,7 @@ from oclbench.execution.slurm.task import Question, SlurmJob, save_tasks
 from oclbench.execution.workspace import Workspace
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.files import lease, require_writable, write_text
 from oclbench.support.values import grouped
@@ -69,11 +70,11 @@ class SlurmScheduler:
     def gpu_surprise(self, *, asked_for_none: bool) -> str | None:
         """A warning if the jobs would book a GPU that the user may not expect."""
         if self.settings.gpu_count and self.device == "cpu":
-            advice = "To book none, give --gpus 0 and no sbatch option that asks for one."
-            return f"each job books a GPU, which --device cpu leaves idle. {advice}"
+            advice = f"To book none, give {flag('gpus', '0')} and no sbatch option that asks for one."
+            return f"each job books a GPU, which {flag('device', 'cpu')} leaves idle. {advice}"
         if self.settings.gpu_count and asked_for_none:
-            advice = "To book none, leave that option out with --sbatch NAME=false."
-            return f"an sbatch option books a GPU despite --gpus 0, so the runs use it. {advice}"
+            advice = f"To book none, leave that option out with {flag('sbatch', 'false', 'NAME')}."
+            return f"an sbatch option books a GPU despite {flag('gpus', '0')}, so the runs use it. {advice}"
         return None
 
     def script(self, specs: Sequence[RunSpec]) -> str:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from oclbench.networks.architecture import count_features
 from oclbench.networks.pretrained.models import fingerprint, headless, timm, with_input
 from oclbench.specs.backbones import DESCRIPTION, Backbone, prepared_backbone
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError, first_line, shortened
 from oclbench.support.files import replacing, require_writable, write_json
 from oclbench.support.reporter import Reporter
@@ -170,7 +171,8 @@ def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter
     earlier = None if replace else prepared_backbone(backbone.name, backbone.root)
     if earlier and any(getattr(earlier, key) != getattr(backbone, key) for key in _DECISIVE):
         raise InputError(
-            f"{backbone.name} is already prepared, from other weights or inputs. Pass --replace, or another tag."
+            f"{backbone.name} is already prepared, from other weights or inputs. "
+            f"Pass {flag('replace')}, or another tag."
         )
     _store(backbone, weights)
     return backbone
@@ -179,7 +181,7 @@ def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter
 def how_to_supply(backbone: Backbone) -> str:
     config = timm().get_pretrained_cfg(backbone.model)
     where = f"model.safetensors from https://huggingface.co/{config.hf_hub_id}" if config.hf_hub_id else config.url
-    return f"Fetch {where}, then: bench data prepare {backbone.name} --from FILE"
+    return f"Fetch {where}, then: {call('data prepare', backbone.name, source='FILE')}"
 
 
 def _downloaded(backbone: Backbone, reporter: Reporter) -> nn.Module:
@@ -220,5 +222,6 @@ def _store(backbone: Backbone, weights: dict[str, Tensor]) -> None:
             replaced.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
-            f"Cannot write to {backbone.folder}: {str(error.strerror).lower()}. Choose another folder with --data."
+            f"Cannot write to {backbone.folder}: {str(error.strerror).lower()}. Choose "
+            f"another folder with {flag('data')}."
         ) from None

@@ -10,7 +10,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from oclbench.specs.backbones import HOW_TO_NAME, PREFIX, Backbone, prepared_backbone
+from oclbench.specs.backbones import PREFIX, Backbone, how_to_name, prepared_backbone
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError, require_extra
 from oclbench.support.values import digest
 from oclbench.support.wording import did_you_mean
@@ -40,7 +41,7 @@ def require_own_normalisation(prepared: Backbone) -> None:
         if (prepared.input_size, prepared.mean, prepared.std) != (right.input_size, right.mean, right.std):
             raise InputError(
                 f"{name} was prepared with another input size or normalisation than {right.model} has. "
-                f"Prepare it again: bench data prepare {name} --replace --from {prepared.weights}"
+                f"Prepare it again: {call('data prepare', name, replace=True, source=prepared.weights)}"
             )
 
 
@@ -57,14 +58,14 @@ def _in_registry(name: str, own_weights: bool) -> Backbone:
     architecture = current.partition(".")[0]
     model = f"{architecture}.{tag}" if tag else current
     if not timm().is_model(architecture):
-        raise InputError(f"timm has no '{typed}'.{did_you_mean(typed, timm().list_models())} {HOW_TO_NAME}")
+        raise InputError(f"timm has no '{typed}'.{did_you_mean(typed, timm().list_models())} {how_to_name()}")
     published = [each for each in timm().list_pretrained() if each.partition(".")[0] == architecture]
     if current not in (architecture, *published):
         raise InputError(f"'{typed}' is an old name that timm can no longer resolve. It has {', '.join(published)}.")
     if not own_weights and not (model in published if tag else published):
         offered = f" It has {', '.join(published)}." if published else ""
         raise InputError(
-            f"timm has no weights for {model}.{offered} For your own: bench data prepare {name} --from FILE"
+            f"timm has no weights for {model}.{offered} For your own: {call('data prepare', name, source='FILE')}"
         )
     known = model if model in published else current
     config = timm().get_pretrained_cfg(known) or timm().models.PretrainedCfg()
@@ -126,7 +127,7 @@ def read_weights(backbone: Backbone) -> dict[str, Tensor]:
 def _damaged(backbone: Backbone) -> InputError:
     return InputError(
         f"The weights of {backbone.name} in {backbone.folder} are missing, damaged or replaced. "
-        f"Prepare them again: bench data prepare {backbone.name} --replace [--from FILE]"
+        f"Prepare them again: {call('data prepare', backbone.name, replace=True)} [{flag('source', 'FILE')}]"
     )
 
 
