@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOWEST ?= build/lowest
-QUICK := tests/golden tests/methods $(addprefix tests/core/test_,buffer.py metrics.py stream.py) tests/reports/test_gains.py
+QUICK := tests/golden tests/methods $(addprefix tests/core/test_,buffer.py metrics.py stream.py) $(addprefix tests/reports/test_,cells.py gains.py)
 EXTRAS := parquet,tensorboard,timm,tune,wandb
 
 .PHONY: demo test test-quick test-slurm test-lowest check lint docs oracle install

@@ -32,23 +32,8 @@ def test_the_stored_plugin_and_settings_file_reuse_their_runs(bench):
 
 
 def test_a_checkpoint_from_the_middle_of_a_task_resumes(bench):
-    status, printed = bench(
-        *[
-            "run",
-            "--protocol",
-            "demo",
-            "--method",
-            "er",
-            "--dataset",
-            "digits",
-            "--buffer",
-            "50",
-            "--seeds",
-            "1",
-            "--set",
-            "width=4",
-        ]
-    )
+    line = "run --protocol demo --method er --dataset digits --buffer 50 --seeds 1 --set width=4"
+    status, printed = bench(*line.split())
     assert (status, "resumes at" in printed) == (0, True), printed
     expected = json.loads(Path("unbroken.expected").read_text())
     (record,) = (json.loads(path.read_text()) for path in Path("results").rglob(f"*{expected['id']}*.json"))

@@ -68,7 +68,7 @@ def _tables(plan: Plan, asked: list[Record], results: Path) -> list[TableRuns]:
 
 def _print_cells(console: Console, table_runs: TableRuns, labels: Mapping[str, str]) -> None:
     """Prints the cells whose setup has one of `labels`."""
-    table, cells, order = table_runs.table, table_runs.cells, table_runs.manifest.row_order
+    table, cells, order = table_runs.table, table_runs.cells, table_runs.unmarked.row_order
     places = [place for place in table.places if table_runs.cell(place).setup in labels]
     places.sort(key=lambda place: order.index(place.row))
     streams = [record.settings.get("stream") for place in places for record in cells[place].records if record.anytime]
