@@ -46,7 +46,10 @@ def schedule_of(seeds, threads=1):
 def test_time_left_follows_the_pace_since_the_checkpoint(monkeypatch, seeds, resumed_at, said):
     monkeypatch.setattr(runs_module, "time", SimpleNamespace(monotonic=iter([0, 360]).__next__))
     schedule, printed = schedule_of(seeds), StringIO()
-    runs_module.RunProgress(Console(file=printed), schedule).update(schedule.missing[0], 0.6, resumed_at)
+    view = runs_module.RunView()
+    view.console = Console(file=printed)
+    view.started(schedule)
+    view.update(schedule.missing[0], 0.6, resumed_at)
     assert printed.getvalue().strip() == said
 
 

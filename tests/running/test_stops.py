@@ -85,10 +85,12 @@ def test_a_hung_run_is_shown_as_hung_and_does_not_hold_up_a_stop(bench, monkeypa
     )
     spec, stopping, printed, seen = spec_of(), threading.Event(), StringIO(), []
     Record.of(spec, "failed").save(RESULTS)  # so that status knows of it
-    shown = runs.RunProgress(Console(file=printed), Schedule(Plan([PlannedCell("ER", spec.setup, [spec])]), [spec]))
+    shown = runs.RunView()
+    shown.console = Console(file=printed)
+    shown.started(Schedule(Plan([PlannedCell("ER", spec.setup, [spec])]), [spec]))
 
     class Watching(Listener):
-        update, hung = shown.update, shown.mark_hung
+        update, hung = shown.update, shown.hung
 
         def note(self, run, text):
             shown.note(run, text)

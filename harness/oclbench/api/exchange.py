@@ -14,10 +14,9 @@ from oclbench.api.frames import frame_of
 from oclbench.api.notebook import NOTEBOOK
 from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
-from oclbench.exchange.bundle import identifying_texts, write_bundle, zip_bundle
+from oclbench.exchange.bundle import holds_something, identifying_texts, publish, staged, write_bundle, zip_bundle
 from oclbench.exchange.matrix import USUAL_TASKS, Choices, Matrix, imported_record, save_alone
 from oclbench.exchange.reading import read_matrix
-from oclbench.exchange.staging import holds_something, publish, staged
 from oclbench.execution.resources import Resources
 from oclbench.execution.signals import stoppable
 from oclbench.records.manifests import Manifest, load_manifests, save_manifests, with_imported

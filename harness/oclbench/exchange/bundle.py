@@ -5,15 +5,18 @@ import io
 import json
 import os
 import re
+import shutil
 import socket
 import tokenize
 import zipfile
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import tomli_w
+from filelock import FileLock
 from pydantic import BaseModel
 
 from oclbench.data.catalogue import PUBLIC_DATASETS
@@ -62,6 +65,7 @@ _TELLING = [
     r"\b(?:hf_|ghp_|github_pat_|sk-)[\w-]{20,}",
 ]
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_PREFIX = ".unfinished-export-"
 
 
 def write_bundle(results: Path, out: Path) -> tuple[int, list[str]]:
@@ -234,3 +238,32 @@ def _lines(bundle: Path, file: Path) -> list[tuple[str, str]]:
     else:
         lines = [(f"{file}, line {number}", line) for number, line in enumerate(text.splitlines(), 1)]
     return [*lines, (f"the name of {file}", file.as_posix())]
+
+
+def holds_something(folder: Path) -> bool:
+    return any(not each.name.startswith(_PREFIX) for each in folder.iterdir())
+
+
+@contextmanager
+def staged(out: Path) -> Iterator[Path]:
+    """A path at which to build, on the disk of `out`. It is removed at the end, or by the next command if killed."""
+    home = out if _must_stay(out) else out.parent
+    for abandoned in home.glob(f"{_PREFIX}*/lock"):
+        with suppress(OSError), FileLock(abandoned, timeout=0):  # the lock is held if its writer is alive
+            shutil.rmtree(abandoned.parent)
+    with TemporaryDirectory(prefix=_PREFIX, dir=home) as scratch, FileLock(Path(scratch, "lock")):
+        yield Path(scratch, "bundle")
+
+
+def publish(bundle: Path, out: Path) -> None:
+    """`out` is empty or absent."""
+    if not _must_stay(out):
+        bundle.replace(out)
+        return
+    for entry in sorted(bundle.iterdir(), key=lambda entry: entry.name == "results"):  # a report needs the last
+        entry.rename(out / entry.name)
+
+
+def _must_stay(out: Path) -> bool:
+    """A shell is standing in it, or a container was given it."""
+    return out.is_dir() and (out.is_mount() or out == Path.cwd())

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from oclbench.cli.views import plan
@@ -30,9 +29,14 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_NOTES = 60
 
 
-class RunProgress:
-    def __init__(self, console: Console, schedule: Schedule) -> None:
-        self._console, self._names = console, schedule.names
+class RunView(Terminal):
+    """Shows bars on a terminal. In a log, it writes a line for each finished run and a note every minute."""
+
+    def planned(self, schedule: Schedule) -> None:
+        plan.print_plan(self.console, schedule)
+
+    def started(self, schedule: Schedule) -> None:
+        console, self._names = self.console, schedule.names
         self._sizes = {run.id: 1.0 for run in schedule.missing}
         self._shares: dict[str, float] = {}
         self._resumed_at: dict[str, float] = {}
@@ -55,17 +59,15 @@ class RunProgress:
         )
         self._overall = self._bars.add_task("All runs", total=1)
         self._running: dict[str, TaskID] = {}
-
-    def start(self) -> None:
         self._bars.start()
 
-    def stop(self) -> None:
+    def ended(self) -> None:
         self._bars.stop()
 
-    def take_estimate(self, schedule: Schedule) -> None:
+    def estimated(self, schedule: Schedule) -> None:
         with self._lock:
             self._sizes = {run.id: schedule.seconds.get(run.setup.id, 1.0) for run in schedule.missing}
-            print_time(self._console, schedule)
+            print_time(self.console, schedule)
 
     def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
         with self._lock:
@@ -79,11 +81,11 @@ class RunProgress:
             left = f", roughly {duration((now - self._started) * (1 - done) / done_here)} left" if done_here > 0 else ""
             left = f", {counted(len(self._hung), 'run')} hung" if self._hung else left
             self._bars.update(self._overall, completed=done, description=f"All runs{left}", refresh=True)
-            if not self._console.is_terminal and now - self._last_note > _SECONDS_BETWEEN_NOTES:
+            if not self.console.is_terminal and now - self._last_note > _SECONDS_BETWEEN_NOTES:
                 self._last_note = now
-                self._console.print(f"{percent(done)} of the work is done{left}")
+                self.console.print(f"{percent(done)} of the work is done{left}")
 
-    def mark_hung(self, run: RunSpec, is_hung: bool) -> None:
+    def hung(self, run: RunSpec, is_hung: bool) -> None:
         with self._lock:
             (self._hung.add if is_hung else self._hung.discard)(run.id)
             self._bars.update(self._running[run.id], description=self._names[run.id] + " (hung)" * is_hung)
@@ -93,18 +95,18 @@ class RunProgress:
 
     def note(self, run: RunSpec, text: str) -> None:
         with self._lock:
-            self._console.print(f"{self._names[run.id]} {text}.", soft_wrap=True)
+            self.console.print(f"{self._names[run.id]} {text}.", soft_wrap=True)
 
-    def print_stop(self, left: Mapping[str, float | None]) -> None:
+    def stopped(self, saved: Mapping[str, float | None]) -> None:
         """How far the plan has come, by what the checkpoints hold."""
-        saved, total = {run_id: share for run_id, share in left.items() if share is not None}, len(self._names)
+        kept, total = {run_id: share for run_id, share in saved.items() if share is not None}, len(self._names)
         with self._lock:
-            self._console.print(
-                f"Stopped. Of {counted(total, 'run')}: {total - len(left):,} ended, {len(saved):,} checkpointed, "
-                f"{len(left) - len(saved):,} to start."
+            self.console.print(
+                f"Stopped. Of {counted(total, 'run')}: {total - len(saved):,} ended, {len(kept):,} checkpointed, "
+                f"{len(saved) - len(kept):,} to start."
             )
-            for run_id, share in saved.items():
-                self._console.print(f"  {self._names[run_id]}: {share:.1%}")
+            for run_id, share in kept.items():
+                self.console.print(f"  {self._names[run_id]}: {share:.1%}")
 
     def finish(self, record: Record) -> None:
         with self._lock:
@@ -115,39 +117,7 @@ class RunProgress:
             outcome = f"{record.status}: {record.error}"
             if record.status == "done":
                 outcome = f"Acc {acc(record.accuracy):.2f}, trained in {duration(record.cost.train_seconds)}"
-            self._console.print(f"[{len(self._finished)}/{len(self._sizes)}] {self._names[record.id]}: {outcome}")
-
-
-class RunView(Terminal):
-    _progress: RunProgress
-
-    def planned(self, schedule: Schedule) -> None:
-        plan.print_plan(self.console, schedule)
-
-    def started(self, schedule: Schedule) -> None:
-        self._progress = RunProgress(self.console, schedule)
-        self._progress.start()
-
-    def estimated(self, schedule: Schedule) -> None:
-        self._progress.take_estimate(schedule)
-
-    def update(self, run: RunSpec, share: float, resumed_at: float) -> None:
-        self._progress.update(run, share, resumed_at)
-
-    def note(self, run: RunSpec, text: str) -> None:
-        self._progress.note(run, text)
-
-    def hung(self, run: RunSpec, is_hung: bool) -> None:
-        self._progress.mark_hung(run, is_hung)
-
-    def finish(self, record: Record) -> None:
-        self._progress.finish(record)
-
-    def ended(self) -> None:
-        self._progress.stop()
-
-    def stopped(self, saved: Mapping[str, float | None]) -> None:
-        self._progress.print_stop(saved)
+            self.console.print(f"[{len(self._finished)}/{len(self._sizes)}] {self._names[record.id]}: {outcome}")
 
     def show(self, outcome: RunOutcome, results: Path) -> None:
         schedule = outcome.schedule
