@@ -1,69 +1,128 @@
-"""Tests what the papers claim, by paired seeds, and estimates the seeds that would decide an open claim."""
+"""Tests each claim of a paper by paired seeds, against zero and against its published gain."""
 
-import dataclasses
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from statistics import fmean, stdev
+from statistics import fmean, stdev, variance
 from typing import Literal
 
 from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
-from oclbench.records.statistics import LEVEL, Interval, paired_test
+from oclbench.records.statistics import LEVEL, Estimate, Interval, paired_test
 from oclbench.specs.tables import CellAddress
-from oclbench.support.values import grouped
-from oclbench_reports.comparison import FEWEST_SEEDS, welch_interval
-from oclbench_reports.published import Literature, Paper, PaperClaim, PublishedNumber
+from oclbench_reports.comparison import FEWEST_SEEDS, obstacle
+from oclbench_reports.gather import Results
+from oclbench_reports.published import PaperClaim, PublishedNumber
 
+# The most telling first.
+Outcome = Literal["contradicted", "supported", "below published", "undecided", "too few seeds", "not run"]
 # No number of seeds finds a gain of zero, so more seeds are planned for a gain of at least this many points.
 SMALLEST_GAIN = 1.0
 POWER = 0.8  # the chance of finding a gain that is really there
 MOST_SEEDS = 1000  # nobody runs more, so the search ends here
+POWER_NOTE = f"Seed counts are rough: they assume {POWER:.0%} power and the spread so far."
+_OPENINGS = {"supported": "A gain is shown", "contradicted": "A loss is shown", "undecided": "The seeds cannot tell"}
 
 
 @dataclass(frozen=True)
 class ClaimTest:
-    """A paper's claim, tested on paired seeds in one column of one table."""
+    """A paper's claim, tested on paired seeds in one column of one table. A positive gain favours the claim."""
 
     claim: str
     metric: str
     table: str
     where: str
-    seeds: int
-    difference: float | None = None  # positive if the claim's better row does better
-    interval: Interval | None = None
-    p_value: float | None = None
-    adjusted_p_value: float | None = None
-    objection: str = ""  # why it cannot be tested on these runs
-    remark: str = ""
     paper: str = ""
     table_name: str = ""  # for people: a variation is named by what changed
-    places: tuple[CellAddress, ...] = ()  # of the better row, and of the other
     plain: str = ""  # the claim, for a reader who does not know the paper
+    places: tuple[CellAddress, ...] = ()  # of the better row, and of the other
+    printed: tuple[PublishedNumber, ...] = ()  # for those two rows, if the paper has both
+    columns: int = 1  # in which the paper makes the claim, whether or not they have been run
+    is_matched: bool = False  # the other row is a matched control, in place of the paper's baseline
+    obstacle: str = ""  # why our gain is not comparable with the published one
+    objection: str = ""  # why it cannot be tested on these runs
+    remark: str = ""
+    # `judged` fills in the rest.
+    seeds: int = 0
+    difference: float | None = None
+    interval: Interval | None = None
+    p_value: float | None = None
     deviation: float | None = None  # of one seed's gain
-    level: float | None = None  # if the seeds leave it undecided: the p-value that Holm's correction would accept
-    published_gain: float | None = None  # between the paper's own numbers for the two rows
-    rules_out_published: bool = False  # our gain is the smaller with 95% confidence, allowing for the paper's spread
-    is_variation: bool = False  # its runs have other settings than the paper's
+    rules_out_published: bool = False
+
+    def judged(self, better: Sequence[float], than: Sequence[float]) -> "ClaimTest":
+        """The test of the two rows' values on the seeds that they share."""
+        gains = [self._sign * (own - other) for own, other in zip(better, than, strict=True)]
+        test = replace(self, seeds=len(gains), difference=fmean(gains) if gains else None)
+        if self.objection or len(gains) < FEWEST_SEEDS:
+            return test
+        interval, p_value = paired_test(gains)
+        if interval is None:
+            return replace(test, objection="every seed gives the same gain, so there is no spread to test")
+        test = replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))
+        if self.obstacle or self.published_gain is None or self.published_gain <= max(interval.high, 0):
+            return test
+        # A number printed with no spread is not exact: the paper's runs are taken to vary as ours do.
+        first, second = (
+            Estimate(number.mean, variance(ours) / number.paper.runs, len(ours) - 1)
+            if number.spread is None
+            else number.estimate
+            for number, ours in zip(self.printed, (better, than), strict=True)
+        )
+        shortfall = replace(first - second, mean=self.published_gain) - Estimate.of(gains)
+        return replace(test, rules_out_published=shortfall.p * self.columns < LEVEL)
+
+    @property
+    def _sign(self) -> int:
+        return 1 if metric(self.metric).higher_is_better else -1
 
     @property
     def note(self) -> str:
         return "; ".join(filter(None, (self.objection, self.remark)))
 
     @property
-    def outcome(self) -> Literal["supported", "contradicted", "undecided", "too few seeds", "not run"]:
+    def adjusted_p_value(self) -> float | None:
+        """With Bonferroni's correction which, unlike Holm's, lets no other run change a verdict."""
+        return None if self.p_value is None else min(1.0, self.p_value * self.columns)
+
+    @property
+    def outcome(self) -> Outcome:
         if self.objection:
             return "undecided"
         if self.adjusted_p_value is None or self.difference is None:
             return "too few seeds" if self.seeds or self.remark else "not run"
-        if self.adjusted_p_value >= LEVEL:
-            return "undecided"
-        return "supported" if self.difference > 0 else "contradicted"
+        if self.adjusted_p_value < LEVEL:
+            return "supported" if self.difference > 0 else "contradicted"
+        return "below published" if self.rules_out_published else "undecided"
+
+    @property
+    def published_gain(self) -> float | None:
+        return self._sign * (self.printed[0].mean - self.printed[1].mean) if self.printed else None
 
     @cached_property
+    def published_interval(self) -> Interval | None:
+        """Welch's interval for the published gain, if the paper prints this comparison with its spreads."""
+        if self.published_gain is None or self.is_matched or any(each.spread is None for each in self.printed):
+            return None
+        return replace(self.printed[0].estimate - self.printed[1].estimate, mean=self.published_gain).interval
+
+    @property
+    def published_outcome(self) -> Outcome | None:
+        """What the published means and spreads alone show, with no correction."""
+        if (interval := self.published_interval) is None:
+            return None
+        return "supported" if interval.low > 0 else "contradicted" if interval.high < 0 else "undecided"
+
+    @property
+    def level(self) -> float | None:
+        """If the seeds leave it undecided, the uncorrected p-value that would decide it."""
+        return LEVEL / self.columns if self.p_value is not None and self.outcome == "undecided" else None
+
+    @property
     def detectable(self) -> float | None:
         """For an undecided claim, the smallest true gain that its seeds would probably have found."""
         if self.level is None or self.deviation is None:
@@ -86,125 +145,100 @@ class ClaimTest:
         return needed if needed > self.seeds else None
 
     @property
-    def outlook(self) -> str:
-        """In words: how the gain compares with the published one, and the seeds that would decide the claim."""
-        return " ".join(filter(None, (self._against_published, self._seeds_wanted)))
-
-    @property
-    def _against_published(self) -> str:
-        if self.published_gain is None or self.interval is None:
+    def verdict(self) -> str:
+        """The outcome in sentences, with the published gain."""
+        if self.interval is None:
             return ""
-        gain, high = f"The published gain, {self.published_gain:+.2f},", self.interval.high
-        if self.rules_out_published:
-            said = f"{gain} is ruled out" + f": any real one is at most {high:.2f}" * (high > 0)
-        elif self.published_gain > max(high, 0):
-            said = f"{gain} is above our interval, but the paper's own spread could explain that"
-        else:
-            said = f"The published gain is {self.published_gain:+.2f}"
-        return f"{said}." + " Our settings are not the paper's." * self.is_variation
+        said = [_OPENINGS.get(self.outcome, "") + self._seeds_wanted]
+        if self.published_gain is not None:
+            gain, high = f"The published gain of {self.published_gain:+.2f}", self.interval.high
+            if self.obstacle:
+                said.append(f"{gain} is not comparable: we ran with {self.obstacle}")
+            elif self.rules_out_published:
+                said.append(f"{gain} is ruled out" + f", and any real one is at most {high:.2f}" * (high > 0))
+            elif self.published_gain > max(high, 0):
+                said.append(f"{gain} is above our interval, but too uncertain to rule out")
+            else:
+                said.append(f"The published gain is {self.published_gain:+.2f}")
+            said += ["Unlike the paper's, our baseline is a matched control"] * self.is_matched
+        return " ".join(f"{sentence}." for sentence in said if sentence)
 
     @property
     def _seeds_wanted(self) -> str:
-        if self.assumed_gain is None:
-            return ""
         if self.seeds_needed is None:
-            return f"These seeds would have found a gain of {self.assumed_gain:.1f}, so any real one is small."
+            return ""
         count = f"{'over' if self.seeds_needed == MOST_SEEDS else 'about'} {self.seeds_needed} seeds"
-        if self.assumed_gain == SMALLEST_GAIN:
-            return f"The gain seen is near zero; {count} would find one of {SMALLEST_GAIN:g}."
-        return f"If the difference seen is real, {count} would decide it."
+        return f"; {count} would find a difference of {self.assumed_gain:.1f}"
 
 
-def power_note(tests: Iterable[ClaimTest]) -> str:
-    """What the outlooks of these tests assume, if any has one."""
-    levels = " or ".join(dict.fromkeys(f"{test.level:.2g}" for test in tests if test.level is not None))
-    assumed = f"{POWER:.0%} power, p < {levels} and the spread so far"
-    return f"Seed counts are rough: they assume {assumed}." if levels else ""
-
-
-def judge_claims(tables: Iterable[TableRuns], literature: Literature) -> list[ClaimTest]:
-    """Tests each claim in each column of its table and its variations, with Holm's correction within a paper."""
-    claims = [(paper, claim) for paper in literature.papers for claim in paper.claims]
-    tests, made = [], set()
-    for table_runs, (paper, claim) in product(tables, claims):
-        if claim.table != table_runs.table_id or table_runs.manifest.smoke:
-            continue
-        table = table_runs.table
-        for scenario, rows in claim.rows_by_column(table).items():
-            places = tuple(CellAddress(row, scenario) for row in rows)
-            subject = (paper.name, claim.metric, *(table_runs.cell(place).source for place in places))
-            if all(subject) and subject in made:  # a variation may leave both rows as they were
-                continue
-            made.add(subject)
-            printed = [literature.number_for(table, place, claim.metric) for place in places]
-            tests.append(_test(paper, claim, table_runs, places, list(filter(None, printed))))
-    return [test for own in grouped(tests, lambda test: test.paper).values() for test in _corrected(own)]
-
-
-def _corrected(tests: list[ClaimTest]) -> list[ClaimTest]:
-    adjusted = iter(holm([test.p_value for test in tests if test.p_value is not None]))
-    tests = [
-        each if each.p_value is None else dataclasses.replace(each, adjusted_p_value=next(adjusted)) for each in tests
-    ]
-    # Holm's procedure stopped at the first of these, which had to beat the level divided by their number.
-    is_open = [each.p_value is not None and each.outcome == "undecided" for each in tests]
-    return [
-        dataclasses.replace(each, level=LEVEL / sum(is_open)) if undecided else each
-        for each, undecided in zip(tests, is_open, strict=True)
-    ]
+def judge_claims(tables: Iterable[TableRuns], results: Results) -> list[ClaimTest]:
+    """Tests each claim in each column of these tables, paper by paper."""
+    tests, made, known = [], set(), results.literature.tables
+    real = [each for each in tables if not each.manifest.smoke]
+    for paper in results.literature.papers:
+        columns = Counter[str]()  # a claim may be made in several tables
+        for claim in paper.claims:
+            columns[claim.text] += len(claim.rows_by_column(known[claim.table]))
+        for table_runs, claim in product(real, paper.claims):
+            found = claim.rows_by_column(table_runs.table) if claim.table == table_runs.table_id else {}
+            for scenario, rows in found.items():
+                places = tuple(CellAddress(row, scenario) for row in rows)
+                subject = (paper.name, claim.metric, *(table_runs.cell(place).source for place in places))
+                if all(subject) and subject in made:  # a variation may leave both rows as they were
+                    continue
+                made.add(subject)
+                tests.append(_test(claim, paper.name, max(1, columns[claim.text]), table_runs, places, results))
+    return tests
 
 
 def _test(
-    paper: Paper,
     claim: PaperClaim,
+    paper: str,
+    columns: int,
     table_runs: TableRuns,
     places: tuple[CellAddress, ...],
-    printed: list[PublishedNumber],
+    results: Results,
 ) -> ClaimTest:
-    of, rows = metric(claim.metric), [(table_runs.row_name(place.row), table_runs.cell(place)) for place in places]
-    values = table_runs.with_metrics([claim.metric]).values
-    better, than = (values[place, claim.metric].by_seed for place in places)
-    sign = 1 if of.higher_is_better else -1
-    gains = [sign * (better[seed] - than[seed]) for seed in sorted(better.keys() & than.keys())]
+    literature, values = results.literature, table_runs.with_metrics([claim.metric]).values
+    numbers = [literature.number_for(table_runs.table, place, claim.metric, claim.control_for) for place in places]
+    printed = tuple(map(literature.with_spread, filter(None, numbers)))
     test = ClaimTest(
         claim.text,
         claim.metric,
         table_runs.name,
         table_runs.scenario_name(places[0].scenario),
-        len(gains),
-        fmean(gains) if gains else None,
-        paper=paper.name,
-        table_name=table_runs.display_name,
-        places=places,
-        plain=claim.plain or claim.text,
-        published_gain=sign * (printed[0].mean - printed[1].mean) if len(set(map(id, printed))) == 2 else None,
-        is_variation=bool(table_runs.manifest.overrides),
+        paper,
+        table_runs.display_name,
+        claim.plain or claim.text,
+        places,
+        printed if len(set(map(id, printed))) == 2 else (),
+        columns,
+        is_matched=bool(claim.control_for),
     )
+    rows = [(table_runs.row_name(place.row), table_runs.cell(place)) for place in places]
     if not all(cell.records for _, cell in rows):
         return test
+    lines = [values[place, claim.metric] for place in places]
+    better, than = (line.by_seed for line in lines)
+    shared = sorted(better.keys() & than.keys())
+    obstacles = [obstacle(table_runs, line, number, results) for line, number in zip(lines, test.printed, strict=False)]
     objections = [f"{name} {objection}" for name, cell in rows if (objection := cell.objection_to_pairing())]
     remarks = [f"{name}: {len(cell.missing_seeds)} missing" for name, cell in rows if cell.missing_seeds]
     remarks += [f"{name} was tuned for other code" for name, cell in rows if cell.tuned_for_other_code]
-    remarks += ["the rows ran on different seeds"] * (len(gains) < min(len(better), len(than)))
-    test = dataclasses.replace(test, objection="; ".join(objections), remark="; ".join(remarks))
-    if objections or len(gains) < FEWEST_SEEDS:
-        return test
-    interval, p_value = paired_test(gains)
-    if p_value is None:
-        return dataclasses.replace(test, objection="every seed gives the same gain, so there is no spread to test")
-    if test.published_gain is not None and test.published_gain > 0:
-        deviation = math.hypot(*(number.deviation or 0 for number in printed))
-        shortfall = welch_interval(gains, test.published_gain, deviation, paper.runs)
-        test = dataclasses.replace(test, rules_out_published=shortfall.high < 0)
-    return dataclasses.replace(test, interval=interval, p_value=p_value, deviation=stdev(gains))
+    remarks += ["the rows ran on different seeds"] * (len(shared) < min(len(better), len(than)))
+    remarks += [f"the control is {name}" for name, cell in rows if cell.has_other_compute]
+    test = replace(
+        test, obstacle=max(obstacles, default=""), objection="; ".join(objections), remark="; ".join(remarks)
+    )
+    return test.judged([better[seed] for seed in shared], [than[seed] for seed in shared])
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
-    adjusted, floor = [0.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
-    return adjusted
+def published_evidence(tests: Iterable[ClaimTest]) -> list[ClaimTest]:
+    """A test for each pair of numbers that a paper prints with spreads. Variations and readings share such pairs."""
+    pairs: dict[tuple[int, ...], ClaimTest] = {}
+    for test in filter(lambda test: test.published_interval, tests):
+        pairs.setdefault(tuple(map(id, test.printed)), test)
+    return list(pairs.values())
 
 
 def power(gain: float, deviation: float, seeds: int, level: float) -> float:

@@ -1,17 +1,13 @@
 """Sets our cells beside the published ones, and gives each a verdict."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import fmean, variance
 from typing import Literal
 
 from oclbench.records.cells import TableRuns, Value
-from oclbench.records.manifests import Manifest
 from oclbench.records.metrics import metric
 from oclbench.records.record import Record
-from oclbench.records.statistics import Interval, student_quantile
+from oclbench.records.statistics import Estimate, Interval
 from oclbench.specs.tables import CellAddress
 from oclbench_reports.gather import Results
 from oclbench_reports.published import PublishedNumber
@@ -53,12 +49,9 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
     """A comparison for each place and metric that has a published number. Smoke runs and users' tables get none."""
     if table_runs.manifest.smoke or table_runs.table_id not in results.literature.tables:
         return {}
-    plain = results.tables.get(table_runs.table_id)
     comparisons = {}
     for place in table_runs.manifest.base.places:
-        cell = table_runs.cell(place)
-        is_reached = _is_overridden(table_runs.manifest, place.row)
-        is_varied = is_reached and (plain is None or plain.cell(place).setup != cell.setup)
+        is_varied = _is_varied(table_runs, place, results)
         for name in table_runs.table.metrics:
             if published := results.literature.number_for(table_runs.table, place, name):
                 ours = table_runs.values[place, name]
@@ -66,10 +59,18 @@ def compare(table_runs: TableRuns, results: Results, margin: float) -> Compariso
     return comparisons
 
 
-def _is_overridden(manifest: Manifest, row: int) -> bool:
-    """Whether any override may apply to the row. A pair is set through each of its parts, and under its own name."""
-    owners = {*manifest.parts_of(row), *manifest.stages_of(row)}
-    return any("." not in key or key.partition(".")[0] in owners for key in manifest.overrides)
+def obstacle(table_runs: TableRuns, ours: Value, published: PublishedNumber, results: Results) -> str:
+    """Why our number cannot be set against the published one, or nothing."""
+    found = _compare(table_runs, ours, published, 0, is_varied=_is_varied(table_runs, ours.place, results))
+    return found.note if found.verdict == "not comparable" else ""
+
+
+def _is_varied(table_runs: TableRuns, place: CellAddress, results: Results) -> bool:
+    """Whether an override changes the cell. A pair is set through each of its parts, and under its own name."""
+    manifest, plain = table_runs.manifest, results.tables.get(table_runs.table_id)
+    owners = {*manifest.parts_of(place.row), *manifest.stages_of(place.row)}
+    is_reached = any("." not in key or key.partition(".")[0] in owners for key in manifest.overrides)
+    return is_reached and (plain is None or plain.cell(place).setup != table_runs.cell(place).setup)
 
 
 def _compare(
@@ -93,7 +94,7 @@ def _compare(
     difference = ours.mean - published.mean
     if ours.n < FEWEST_SEEDS:
         return compared("inconclusive", difference=difference, note="; ".join([f"under {FEWEST_SEEDS} seeds", *notes]))
-    interval = welch_interval(ours.values, published.mean, published.deviation, published.paper.runs)
+    interval = (Estimate.of(ours.values) - published.estimate).interval
     verdict = verdict_of(interval, margin)
     if cell.has_lost_seeds and verdict != ("lower" if of.higher_is_better else "higher"):
         verdict = "inconclusive"  # the seeds that survived can show only that it does worse
@@ -106,16 +107,6 @@ def _is_other_data(record: Record, published: PublishedNumber) -> bool:
     return standard is not None and (
         data.has_own_classes or data.is_enlarged or data.train_images < standard.fewest_train_images
     )
-
-
-def welch_interval(ours: Sequence[float], mean: float, deviation: float | None, count: int) -> Interval:
-    """Welch's 95% interval for our mean minus theirs. With no deviation, theirs counts as exact."""
-    own, theirs = variance(ours) / len(ours), (deviation or 0) ** 2 / count
-    difference, half = fmean(ours) - mean, 0.0
-    if own + theirs:
-        degrees = (own + theirs) ** 2 / (own**2 / (len(ours) - 1) + (theirs and theirs**2 / (count - 1)))
-        half = student_quantile(degrees) * math.sqrt(own + theirs)
-    return Interval(difference - half, difference + half)
 
 
 def verdict_of(interval: Interval, margin: float) -> ComparisonVerdict:

@@ -4,21 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import get_args
 
 from oclbench.records.metrics import metric
-from oclbench.records.statistics import LEVEL
 from oclbench.support.wording import counted
-from oclbench_reports.claims import ClaimTest
+from oclbench_reports.claims import POWER_NOTE, ClaimTest, published_evidence
 from oclbench_reports.comparison import Comparison, ComparisonVerdict
 from oclbench_reports.gather import Results
-from oclbench_reports.listings import metric_name
+from oclbench_reports.listings import CORRECTION_NOTE, difference_text, metric_name
 from oclbench_reports.published import Paper
 from oclbench_reports.verification import Verification
 
 GAIN_NOTE = (
     "A gain is in points, paired by seed, with its 95% interval, and is positive if it favours the claim. "
-    f"A claim is decided at p < {LEVEL}, after Holm's correction within its paper; the intervals are not corrected."
+    f"{CORRECTION_NOTE} {POWER_NOTE}"
 )
 MOST_TESTS_SHOWN = 3  # of one claim; more are summed up
 
@@ -70,11 +70,12 @@ class PaperFindings:
 
     @property
     def summary(self) -> list[str]:
-        """A sentence on its claims and one on its numbers; or a single one, if nothing has been run."""
+        """A sentence each on its claims, its numbers and its published evidence, as far as it has those."""
+        own = [_evidence_summary(tests)] if (tests := published_evidence(chain(*self.claims.values()))) else []
         if self.has_results:
-            return [self._claim_summary] * bool(self.claims) + [self._number_summary] * bool(self.printed)
+            return [self._claim_summary] * bool(self.claims) + [self._number_summary] * bool(self.printed) + own
         counts = {"claim": len(self.claims), "published number": self.printed}
-        return [f"Not run yet: {' and '.join(counted(count, noun) for noun, count in counts.items() if count)}."]
+        return [f"Not run yet: {' and '.join(counted(count, noun) for noun, count in counts.items() if count)}.", *own]
 
     @property
     def _claim_summary(self) -> str:
@@ -102,6 +103,22 @@ def _tally(counts: dict[str, int]) -> str:
     return said and f": {said}"
 
 
+def _evidence_summary(tests: list[ClaimTest]) -> str:
+    supported = sum(test.published_outcome == "supported" for test in tests)
+    return f"The published means and spreads support {supported} of {counted(len(tests), 'claimed gain')}."
+
+
+def published_support(tests: list[ClaimTest]) -> str:
+    """In words, whether the published means and spreads support a claim in the columns of these tests."""
+    if not (own := published_evidence(tests)):
+        return ""
+    if own[1:]:
+        supported = sum(test.published_outcome == "supported" for test in own)
+        return f"The published spreads support it in {supported} of {len(own)} columns."
+    verb = {"supported": "support", "contradicted": "contradict"}.get(own[0].published_outcome or "", "do not support")
+    return f"The published spreads {verb} it: {difference_text(own[0].published_gain, own[0].published_interval)}."
+
+
 def metric_words(name: str) -> str:
     return metric(name).words or metric_name(name)
 
@@ -126,7 +143,7 @@ def p_text(test: ClaimTest) -> str:
 def _outcome(tests: list[ClaimTest]) -> str:
     """A claim's outcome, from those of its tests."""
     outcomes = {test.outcome for test in tests}
-    decided = outcomes & {"supported", "contradicted"}
+    decided = outcomes - {"undecided", "too few seeds"}
     if not decided:
         return "undecided" if "undecided" in outcomes else "with too few seeds"
     return "mixed" if len(decided) > 1 else min(decided) + " in part" * (outcomes != decided)

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import LEVEL, Interval, summarise
-from oclbench_reports.claims import ClaimTest
+from oclbench_reports.claims import ClaimTest, published_evidence
 from oclbench_reports.comparison import Comparison
 from oclbench_reports.published import PublishedNumber
 
+CORRECTION_NOTE = (
+    f"A claim is decided at p < {LEVEL}, after Bonferroni's correction for the columns in which its paper makes it; "
+    "the intervals are not corrected."
+)
 _SPREADS = {
     "std": "{name}'s is too",
     "sem": "{name}'s is a standard error, which becomes a deviation with n = {runs}",
@@ -76,7 +80,8 @@ def claim_listing(claims: Sequence[ClaimTest]) -> Listing:
             str(test.seeds),
             difference_text(test.difference, test.interval),
             "" if test.adjusted_p_value is None else f"{test.adjusted_p_value:.3f}",
-            _noted(test.outcome, test.note),
+            difference_text(test.published_gain, None),
+            _noted(test.outcome, test.note, test.obstacle, "matched control" * test.is_matched),
         ]
         for test in claims
         if test.outcome != "not run"
@@ -84,10 +89,29 @@ def claim_listing(claims: Sequence[ClaimTest]) -> Listing:
     metrics = " or ".join(dict.fromkeys(metric_name(test.metric) for test in claims)) or "a metric"
     explanation = (
         f"The gain in {metrics} over shared seeds, with its paired 95% t interval. "
-        f"The p-values have Holm's correction within each paper, and decide at {LEVEL}; "
-        f"the intervals have none. Not run: {len(claims) - len(rows)}."
+        f"{CORRECTION_NOTE} Not run: {len(claims) - len(rows)}."
     )
-    return Listing("Claims", explanation, ["Table", "Claim", "Where", "n", "Difference", "p", "Outcome"], rows)
+    return Listing("Claims", explanation, ["Table", "Claim", "Where", "n", "Gain", "p", "Published", "Outcome"], rows)
+
+
+def evidence_listing(claims: Sequence[ClaimTest]) -> Listing:
+    rows = [
+        [
+            f"{test.printed[0].paper.name} {test.printed[0].table_title}",
+            test.claim,
+            test.where,
+            " against ".join(number.printed for number in test.printed),
+            difference_text(test.published_gain, test.published_interval),
+            test.published_outcome or "",
+        ]
+        for test in published_evidence(claims)
+    ]
+    explanation = (
+        "Each claim by the published means and spreads, with Welch's 95% interval and no correction. "
+        "This needs no run. A paper whose seeds were paired may have better evidence than it prints."
+    )
+    headers = ["Source", "Claim", "Where", "As printed", "Gain", "Outcome"]
+    return Listing("Claims by the published numbers alone", explanation, headers, rows)
 
 
 def disagreement_listing(disagreements: Sequence[list[PublishedNumber]]) -> Listing:

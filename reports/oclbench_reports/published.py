@@ -3,6 +3,7 @@
 import io
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, Literal, Self
 import pandas as pd
 from pydantic import Field, computed_field, model_validator
 
-from oclbench.records.statistics import Summary, student_quantile
+from oclbench.records.statistics import Estimate, Summary, student_quantile
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress, MetricName, Scenario, Table, load_table, table_id, table_ids
 from oclbench.support.errors import InputError, first_line
@@ -33,6 +34,7 @@ class PaperClaim(Strict):
     plain: str = ""  # `text` for a reader who does not know the paper
     better: dict[str, Any]
     than: dict[str, Any]
+    control_for: list[str] = []  # if `than` is a matched control: the printed tables with the baseline that it replaces
 
     def rows_by_column(self, table: Table) -> dict[Scenario, tuple[int, int]]:
         """The better row and the other, in each column that has both."""
@@ -138,11 +140,13 @@ class PublishedNumber(Strict):
         return Summary(self.mean, self.spread).text()
 
     @property
-    def deviation(self) -> float | None:
-        if self.spread is None or self.paper.spread == "std":
-            return self.spread
-        standard_errors = student_quantile(self.paper.runs - 1) if self.paper.spread == "ci95" else 1
-        return self.spread * math.sqrt(self.paper.runs) / standard_errors
+    def estimate(self) -> Estimate:
+        """The mean with its uncertainty. With no spread, it counts as exact."""
+        if self.spread is None:
+            return Estimate(self.mean)
+        runs = self.paper.runs
+        standard_errors = {"std": math.sqrt(runs), "sem": 1, "ci95": student_quantile(runs - 1)}[self.paper.spread]
+        return Estimate(self.mean, (self.spread / standard_errors) ** 2, runs - 1)
 
 
 @dataclass(frozen=True)
@@ -153,22 +157,32 @@ class Literature:
     numbers: list[PublishedNumber]
     tables: dict[str, Table]  # by id, those that may be set against the papers: the built-in ones and their own
 
-    def number_for(self, table: Table, place: CellAddress, metric: str) -> PublishedNumber | None:
-        """The printed number that a cell stands for."""
+    def number_for(
+        self, table: Table, place: CellAddress, metric: str, sources: Sequence[str] = ()
+    ) -> PublishedNumber | None:
+        """The printed number that a cell stands for, in the printed tables `sources` or else those that it repeats."""
         row, columns = table.rows[place.row], table.scenarios[place.scenario]
         settings = set(as_assignments(table.set | columns.set | row.set))
         dataset, method = spelling_key(place.scenario.dataset), spelling_key(row.method)
         predictor = {f"predictor={row.predictor}"} if row.predictor else set()
-        for source in columns.published or table.published:
+        for source in sources or columns.published or table.published:
             for number in self._index[source, dataset, place.scenario.buffer, method, metric]:
                 if predictor <= set(filter(None, number.variant.split(";"))) <= settings | predictor:
                     return number
         return None
 
+    def with_spread(self, number: PublishedNumber) -> PublishedNumber:
+        """The number itself or, if it has no spread, the same one from a table that prints it with its spread."""
+        same = (each for each in (number, *self._by_result[number.result]) if each.mean == number.mean)
+        return next((each for each in same if each.spread is not None), number)
+
     def disagreements(self) -> list[list[PublishedNumber]]:
         """Each result that a paper prints in several tables, with different values."""
-        groups = grouped(self.numbers, lambda number: number.result)
-        return [group for group in groups.values() if len({number.mean for number in group}) > 1]
+        return [group for group in self._by_result.values() if len({number.mean for number in group}) > 1]
+
+    @cached_property
+    def _by_result(self) -> dict[tuple[object, ...], list[PublishedNumber]]:
+        return grouped(self.numbers, lambda number: number.result)
 
     @cached_property
     def unmatched(self) -> list[str]:
@@ -231,10 +245,12 @@ def _with_paper(known: Literature, path: Path) -> Literature:
         raise InputError(f"{path}: {rivals[0]} has that name or prefix. Choose another.")
     files = [str(path.parent / name) for name in paper.tables]
     tables = known.tables | {table_id(file): load_table(file) for file in files}
-    for name in [claim.table for claim in paper.claims] + [figure.table for figure in paper.confusion_figures]:
-        if name not in tables:
-            raise InputError(f"{path}: {unknown('table', name, tables)}")
     numbers = _read_numbers(path.with_name("numbers.csv"), paper)
+    named = [claim.table for claim in paper.claims] + [figure.table for figure in paper.confusion_figures]
+    printed = [name for claim in paper.claims for name in claim.control_for]
+    for names, choices in ((named, list(tables)), (printed, sorted({number.table for number in numbers}))):
+        if wrong := [name for name in names if name not in choices]:
+            raise InputError(f"{path}: {unknown('table', wrong[0], choices)}")
     return Literature([*known.papers, paper], known.numbers + numbers, tables)
 
 

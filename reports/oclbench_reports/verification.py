@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple, get_args
@@ -11,22 +11,25 @@ import pandas as pd
 
 from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
+from oclbench.records.statistics import Interval
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import Scenario, table_id, table_ids
 from oclbench.support.wording import counted
 from oclbench_reports.claims import MOST_SEEDS, ClaimTest, judge_claims
 from oclbench_reports.comparison import FEWEST_SEEDS, Comparison, ComparisonVerdict, compare
 from oclbench_reports.gather import Results, is_everything
-from oclbench_reports.listings import Listing, cell_listing, claim_listing, disagreement_listing
+from oclbench_reports.listings import Listing, cell_listing, claim_listing, disagreement_listing, evidence_listing
 from oclbench_reports.published import PublishedNumber
 
 _CELL_COLUMNS = "table row method dataset buffer label metric n mean published difference low high verdict note counted"
 _CLAIM_KEYS = (
     "claim table where seeds difference interval p_value adjusted_p_value outcome note "
-    "paper plain detectable seeds_needed assumed_gain level published_gain rules_out_published"
+    "paper plain detectable seeds_needed assumed_gain level verdict "
+    "published_gain rules_out_published published_interval published_outcome"
 )
 _CLAIM_COLUMNS = (
-    "claim metric table where seeds difference low high p_value adjusted_p_value outcome note published_gain"
+    "claim metric table where seeds difference low high p_value adjusted_p_value outcome note published_gain "
+    "published_outcome"
 )
 _FLOATS = {"mean", "published", "difference", "low", "high", "p_value", "adjusted_p_value", "published_gain"}
 
@@ -87,8 +90,8 @@ class Verification:
     @property
     def claim_frame(self) -> pd.DataFrame:
         """One row for each claim in each column of its table."""
-        tests = [vars(test) | {"outcome": test.outcome, "note": test.note} for test in self.claims]
-        return _frame(tests, _CLAIM_COLUMNS.split())
+        keys = {"interval", *_CLAIM_COLUMNS.split()} - set(Interval._fields)
+        return _frame([{key: getattr(test, key) for key in keys} for test in self.claims], _CLAIM_COLUMNS.split())
 
     def as_json(self) -> dict[str, Any]:
         cells = [
@@ -120,10 +123,11 @@ class Verification:
         }
 
     def listings(self) -> list[Listing]:
-        """The cells, claims and disagreements as text. What has not been run is only counted."""
+        """The cells, claims, published evidence and disagreements as text. What has not been run is only counted."""
         return [
             cell_listing(self.cells, self.counted, self.margin, self.counts),
             claim_listing(self.claims),
+            evidence_listing(self.claims),
             disagreement_listing(self.disagreements),
         ]
 
@@ -154,18 +158,7 @@ def verify(results: Results, asked: Sequence[str], margin: float) -> Verificatio
     ]
     sources = {comparison.published.table for comparison in cells}
     repeated = [group for group in literature.disagreements() if any(number.table in sources for number in group)]
-    # Every claim is tested, so that a verdict does not depend on which tables were asked for.
-    tested = judge_claims([each for own in variants.values() for each in own], literature)
-    by_name = {each.name: each for each in tables}
-    claims = [_with_controls(test, by_name[test.table]) for test in tested if test.table in by_name]
-    return Verification(margin, cells, claims, repeated, literature.unmatched, tables)
-
-
-def _with_controls(test: ClaimTest, table_runs: TableRuns) -> ClaimTest:
-    """The test, with a remark on each of its rows that is a control without equal compute."""
-    controls = [place.row for place in test.places if table_runs.cell(place).has_other_compute]
-    remarks = [f"the control is {table_runs.row_name(row)}" for row in controls]
-    return replace(test, remark="; ".join(filter(None, (test.remark, *remarks))))
+    return Verification(margin, cells, judge_claims(tables, results), repeated, literature.unmatched, tables)
 
 
 def _with_variations(name: str, results: Results) -> list[TableRuns]:

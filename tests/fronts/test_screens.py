@@ -60,7 +60,10 @@ def test_ten_times_the_results_still_fit_and_what_is_left_out_is_counted(committ
     printed, found = screen(grown), committed.as_json()
     assert size(printed)[0] <= 60
     claims = sum(claim["outcome"] != "not run" for claim in found["claims"])
-    assert listed_and_more(printed, r"^(undecided|supported|contradicted|too few seeds) ", "claim") == 10 * claims
+    assert (
+        listed_and_more(printed, r"^(undecided|supported|contradicted|below published|too few seeds): ", "claim")
+        == 10 * claims
+    )
     differing = found["counts"]["higher"] + found["counts"]["lower"]
     assert listed_and_more(printed, r"\d\]$", "result") == 10 * differing
 

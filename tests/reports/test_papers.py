@@ -72,15 +72,17 @@ def test_its_claims_are_tested_in_each_metrics_own_direction(bench):
     ]
 
 
-@pytest.mark.parametrize(("spread", "said"), [(0.3, "is ruled out: any real one is at most 5.4"), (3, "own spread")])
+@pytest.mark.parametrize(
+    ("spread", "said"), [(0.3, "is ruled out, and any real one is at most 5.4"), (3, "too uncertain")]
+)
 def test_a_claim_is_set_against_the_published_gain_and_its_spread(bench, spread, said):
     change("numbers.csv", "0.3\n", f"{spread}\n")
     run_table()
     claim = next(each for each in json.loads(bench("verify", "--json")[1])["claims"] if each["seeds"])
     gains = np.subtract(OURS["der++"], OURS["er"])
-    theirs = 10, np.hypot(0.2, spread) * 10**0.5, 10
-    test = stats.ttest_ind_from_stats(gains.mean(), gains.std(ddof=1), 5, *theirs, equal_var=False)
-    assert (claim["published_gain"], claim["rules_out_published"]) == (10, test.pvalue < 0.05)
+    errors, degrees = np.array([stats.sem(gains), 0.2, spread]), np.array([4, 9, 9])
+    half = stats.t.ppf(0.975, sum(errors**2) ** 2 / sum(errors**4 / degrees)) * np.linalg.norm(errors)
+    assert (claim["published_gain"], claim["rules_out_published"]) == (10, gains.mean() + half < 10)
     assert said in " ".join(bench("verify")[1].split())
 
 
@@ -116,6 +118,7 @@ def test_its_tables_are_verified_before_they_run_and_other_tables_never(bench):
         ("paper.toml", '"acme-"', '"pocl-"', "POCL has that name or prefix"),
         ("paper.toml", 'table = "acme-1"', 'table = "acme1x"', "Did you mean 'acme-1'"),
         ("paper.toml", "acme-1.toml", "absent.toml", "There is no table file"),
+        ("paper.toml", "metric =", 'control_for = ["acme-2"], metric =', "Unknown table 'acme-2'"),
         ("paper.toml", "runs = 10", "runs = 1", "runs = 1 can have no spread"),
         ("numbers.csv", "90.0", "ninety", "numbers.csv, row 2: mean = 'ninety'"),
         ("numbers.csv", "acc,90", "accuracy,90", "metric 'accuracy'"),

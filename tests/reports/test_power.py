@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from fakes import RESULTS, finish, planned
-from oclbench_reports.claims import MOST_SEEDS, ClaimTest, detectable_gain, power_note, seeds_to_detect
+from oclbench.records.statistics import Interval
+from oclbench_reports.claims import MOST_SEEDS, ClaimTest, detectable_gain, seeds_to_detect
 from oclbench_reports.published import load_literature
 
 
@@ -17,7 +18,14 @@ def found_share(gain, deviation, seeds, level):
 
 
 def undecided(difference, deviation, seeds=3):
-    return ClaimTest("A beats B", "acc", "1", "", seeds, difference, None, 0.5, 0.5, deviation=deviation, level=0.05)
+    found = {
+        "seeds": seeds,
+        "difference": difference,
+        "interval": Interval(-9, 9),
+        "p_value": 0.5,
+        "deviation": deviation,
+    }
+    return ClaimTest("A beats B", "acc", "1", "", **found)
 
 
 @pytest.mark.parametrize(("seeds", "level"), [(3, 0.05), (3, 0.0002), (10, 0.01)])
@@ -33,22 +41,23 @@ def test_the_seeds_for_cohens_small_medium_and_large_effects_are_the_textbooks(e
 def test_a_gain_near_zero_is_not_taken_for_the_true_one():
     test = undecided(0.001, 2)
     assert (test.assumed_gain, test.seeds_needed) == (1, 34)
-    assert "near zero; about 34 seeds would find one of 1" in test.outlook
-    assert "80% power, p < 0.05" in power_note([test])
+    assert test.verdict == "The seeds cannot tell; about 34 seeds would find a difference of 1.0."
     assert undecided(-4, 5).seeds_needed == 15
-    assert f"over {MOST_SEEDS} seeds" in undecided(1.5, 40).outlook
+    assert f"over {MOST_SEEDS} seeds" in undecided(1.5, 40).verdict
 
 
 @pytest.mark.parametrize("deviation", [0, 1e-12, 0.1])
 def test_no_more_seeds_are_asked_for_once_a_gain_worth_having_would_have_shown(deviation):
     test = undecided(0, deviation)
     assert test.seeds_needed is None
-    assert "any real one is small" in test.outlook
+    assert "seeds would" not in test.verdict
 
 
-def test_only_undecided_claims_get_figures_and_at_the_level_that_holm_asks_of_them(bench):
+def test_only_undecided_claims_get_figures_and_at_the_level_of_their_claims_two_columns(bench):
     gains = {"er+rar+ncm": [3.0, 3.2, 2.9], "mir+rar+ncm": [3, 0.5, 2.5], "der+rar+ncm": [2, -1, 0.5]}
-    for run in planned("rar-1", methods=[*gains, "er+ncm", "mir+ncm", "der+ncm"], buffers=[2000]):
+    for run in planned(
+        "rar-1", methods=[*gains, "er+ncm", "mir+ncm", "der+ncm"], buffers=[2000], overrides={"width": 8}
+    ):
         finish(run, 40 + gains.get(run.setup.method, [0, 0, 0])[run.seed])
     claims = json.loads(bench("verify", "--table", "rar-1", "--json")[1])["claims"]
     decided, likely, _ = (claim for claim in claims if claim["seeds"])

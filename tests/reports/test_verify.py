@@ -11,10 +11,9 @@ from scipy import stats
 from fakes import RESULTS, finish, planned, pretend_prepared
 from oclbench.planning.table_names import with_exact_names
 from oclbench.records.record import Record
-from oclbench.records.statistics import Interval, paired_test
+from oclbench.records.statistics import Estimate, Interval, paired_test
 from oclbench.training.registry import BUILT_IN
-from oclbench_reports.claims import holm
-from oclbench_reports.comparison import verdict_of, welch_interval
+from oclbench_reports.comparison import verdict_of
 from oclbench_reports.published import load_literature, row_of
 from support import STORE
 
@@ -31,10 +30,10 @@ def verified(bench, *flags):
 
 @given(samples, samples)
 def test_the_welch_interval_is_scipys(ours, theirs):
-    expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    assert welch_interval(ours, np.mean(theirs), np.std(theirs, ddof=1), len(theirs)) == pytest.approx(tuple(expected))
+    expected, found = stats.ttest_ind(ours, theirs, equal_var=False), Estimate.of(ours) - Estimate.of(theirs)
+    assert (*found.interval, found.p) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
     alone = stats.ttest_1samp(np.subtract(ours, 50), 0).confidence_interval()
-    assert welch_interval(ours, 50, None, 5) == pytest.approx(tuple(alone))
+    assert (Estimate.of(ours) - Estimate(50)).interval == pytest.approx(tuple(alone))
 
 
 @pytest.mark.parametrize(
@@ -62,14 +61,9 @@ def test_the_paired_test_is_scipys_and_survives_no_spread():
     assert paired_test([0, 0, 0]) == ((0, 0), 1)
 
 
-def test_holm_by_hand():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
-    assert holm([0.6, 0.7]) == [1, 1]
-
-
 def test_pocls_intervals_become_deviations_by_students_t():
     number = next(each for each in LITERATURE.numbers if each.spread_kind == "ci95")
-    assert stats.t.interval(0.95, 4, scale=number.deviation / 5**0.5)[1] == pytest.approx(number.spread)
+    assert stats.t.interval(0.95, 4, scale=number.estimate.variance**0.5)[1] == pytest.approx(number.spread)
 
 
 def test_every_published_number_has_a_cell_and_every_claim_its_rows():
@@ -199,7 +193,7 @@ def test_a_pair_whose_host_or_add_on_was_changed_gets_no_verdict(bench, key, var
     assert table.method[table.verdict == "not comparable"].tolist() == varied
 
 
-def test_claims_use_shared_seeds_and_holms_correction(bench):
+def test_claims_use_shared_seeds_and_no_other_run_changes_a_verdict(bench):
     gains = {200: [1.0, 1.2, 0.9, 1.1], 500: [-3, -2.5, -3.2, -2.9], 1000: [2, -1, 0.5, 0]}
     for run in planned("1", methods=["er-mkd", "fairocl"], datasets=["cifar10"]):
         if run.setup.method == "er-mkd":
@@ -207,8 +201,9 @@ def test_claims_use_shared_seeds_and_holms_correction(bench):
         elif run.seed < 4:
             finish(run, 10 + 15 * run.seed + gains[run.setup.buffer][run.seed])
     tests = [test for test in verified(bench, "--table", 1)[2]["claims"] if test["seeds"]]
-    for run in planned("pocl-6", methods=["cls-er", "pocl"]):  # another paper's claim, which changes none of these
-        finish(run, 40 + run.seed * (1 + (run.setup.method == "pocl")))
+    further = {"methods": ["er-mkd", "fairocl"], "datasets": ["cifar100"], "buffers": [1000]}
+    for run in [*planned("1", **further), *planned("1", overrides={"width": 8}, **further)]:
+        finish(run, 40 + run.seed * (1 + (run.setup.method == "fairocl")))
     everything = [test for test in verified(bench)[2]["claims"] if test["seeds"]]
     assert everything[:3] == tests != everything
     assert [(test["seeds"], test["outcome"]) for test in tests] == [
@@ -217,6 +212,4 @@ def test_claims_use_shared_seeds_and_holms_correction(bench):
         (4, "undecided"),
     ]
     raw = [stats.ttest_1samp(values, 0).pvalue for values in gains.values()]
-    assert [test["adjusted_p_value"] for test in tests] == pytest.approx(
-        [max(2 * raw[0], 3 * raw[1]), 3 * raw[1], raw[2]]
-    )
+    assert [test["adjusted_p_value"] for test in tests] == pytest.approx([min(1, 12 * p) for p in raw])  # 12 columns

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
-from typing import Literal, NamedTuple
+from statistics import fmean, stdev, variance
+from typing import Literal, NamedTuple, Self
 
 LEVEL = 0.05  # of significance
 SIGNIFICANT = "*"
@@ -41,17 +41,47 @@ def summarise(values: Sequence[float], spread: Literal["std", "ci95"] = "std") -
     return Summary(fmean(values), deviation)
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its uncertainty, by Student's t. Subtracting an independent one gives Welch's test."""
+
+    mean: float
+    variance: float = 0  # of the mean; none if it is exact
+    degrees: float = 1  # of freedom
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(fmean(values), variance(values) / len(values), len(values) - 1)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        total = self.variance + other.variance
+        degrees = 1 / sum((each.variance / total) ** 2 / each.degrees for each in (self, other)) if total else 1
+        return Estimate(self.mean - other.mean, total, degrees)
+
+    @property
+    def interval(self) -> Interval:
+        half = student_quantile(self.degrees) * math.sqrt(self.variance)
+        return Interval(self.mean - half, self.mean + half)
+
+    @property
+    def p(self) -> float:
+        """The two-sided p-value of its being zero."""
+        from scipy.special import stdtr
+
+        if not self.variance:
+            return float(not self.mean)
+        return 2 * float(stdtr(self.degrees, -abs(self.mean) / math.sqrt(self.variance)))
+
+
 def paired_test(differences: Sequence[float]) -> tuple[Interval, float] | tuple[None, None]:
     """The 95% t interval of the mean difference, and the two-sided p-value of its being zero.
 
     Equal differences give neither: they are a coincidence of a few seeds, or show that the seed changes nothing.
     """
-    from scipy.stats import ttest_1samp
-
     if max(differences) - min(differences) < 1e-9:
         return (Interval(0, 0), 1.0) if abs(differences[0]) < 1e-9 else (None, None)
-    test = ttest_1samp(differences, 0)
-    return Interval(*map(float, test.confidence_interval())), float(test.pvalue)
+    estimate = Estimate.of(differences)
+    return estimate.interval, estimate.p
 
 
 def student_quantile(degrees_of_freedom: float) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oclbench_reports.claims import ClaimTest, power_note
+from oclbench_reports.claims import ClaimTest
 from oclbench_reports.figures import SavedFigure
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -12,6 +12,7 @@ from oclbench_reports.findings import (
     metric_words,
     outcome_counts,
     p_text,
+    published_support,
 )
 from oclbench_reports.listings import Listing, difference_text
 from oclbench_reports.outline import Contents, Family
@@ -77,13 +78,13 @@ def _findings(contents: Contents) -> Iterator[str]:
         if findings.tested:
             yield from (r"\begin{itemize}\raggedright", *_claims(findings, contents), r"\end{itemize}")
     if contents.tests:
-        yield rf"\par\bigskip\noindent{{\small {escape(f'{GAIN_NOTE} {power_note(contents.tests)}')}\par}}"
+        yield rf"\par\bigskip\noindent{{\small {escape(GAIN_NOTE)}\par}}"
     yield r"\clearpage"
 
 
 def _claims(findings: PaperFindings, contents: Contents) -> Iterator[str]:
     for text, tests in findings.tested.items():
-        yield rf"\item[$\bullet$] {escape(text)}."
+        yield rf"\item[$\bullet$] {escape(text)}. {{\small {escape(published_support(findings.claims[text]))}}}"
         if len(tests) > MOST_TESTS_SHOWN:
             outcomes = ", ".join(f"{outcome} in {count}" for outcome, count in outcome_counts(tests)).capitalize()
             rest = ". ".join(filter(None, [f"of {len(tests)} tests", gain_range(tests)]))
@@ -99,7 +100,7 @@ def _evidence(test: ClaimTest, contents: Contents) -> str:
     gain = f"{difference_text(test.difference, test.interval)} in {metric_words(test.metric)}"
     numbers = [gain, f"n = {test.seeds}", p_text(test)] if test.difference is not None else []
     said = ", ".join(filter(None, [*numbers, test.note]))
-    return f"{where} ({table_runs.table.title.partition(':')[0]}): {said}. {test.outlook}"
+    return f"{where} ({table_runs.table.title.partition(':')[0]}): {said}. {test.verdict}"
 
 
 def _figure(figure: SavedFigure) -> str:

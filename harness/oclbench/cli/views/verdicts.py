@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from oclbench.cli.views.output import (
     WIDE,
@@ -19,13 +20,13 @@ from oclbench.cli.views.output import (
     wrapped,
 )
 from oclbench.records.metrics import abbreviations
+from oclbench.support.values import grouped
 from oclbench.support.wording import counted
-from oclbench_reports.claims import ClaimTest, power_note
+from oclbench_reports.claims import POWER_NOTE, ClaimTest, Outcome, published_evidence
 from oclbench_reports.comparison import Comparison
+from oclbench_reports.findings import published_support
 from oclbench_reports.listings import (
-    cell_listing,
     difference_text,
-    disagreement_listing,
     metric_name,
     subject_of,
     unrun_listing,
@@ -35,7 +36,7 @@ from oclbench_reports.verification import Verification, next_runs
 _SCREEN_LINES = 60
 _MOST_CLAIMS, _MOST_CELLS, _FEWEST_SHOWN = 10, 20, 3
 _MOST_PAPERS, _MOST_COMMANDS = 6, 3
-_OUTCOMES = ["contradicted", "supported", "undecided", "too few seeds"]  # the most telling first
+_OUTCOMES = get_args(Outcome)
 _NOTHING_COMPARED = (
     "Nothing was compared. Run a paper's table, or name the folder with --results. "
     "Smoke runs, variations and your own tables are never judged against published numbers."
@@ -65,8 +66,8 @@ def show_verification(verification: Verification, results: Path, *, as_json: boo
             most_cells -= 1
     print_lines(console, lines)
     if in_full:
-        run = cell_listing(verification.cells, verification.counted, verification.margin, verification.counts)
-        for listing in (run, disagreement_listing(verification.disagreements), unrun_listing(verification.cells)):
+        run, _, *others = verification.listings()  # the claims are already there, in full
+        for listing in (run, *others, unrun_listing(verification.cells)):
             if listing.rows:
                 print_lines(console, ["", *heading(listing.title, width), *wrapped(listing.explanation, width)])
                 print_table(console, listing.headers, listing.rows)
@@ -97,7 +98,15 @@ def _counts(verification: Verification, claims: Sequence[ClaimTest], width: int)
         "Reproduced: within the margin of the published number, with 95% confidence. Higher, lower: beyond it. "
         "Consistent: the seeds show no difference, but could hide one. Inconclusive: none of these."
     )
-    return heading(answer, width) + ["", *lines] * bool(papers) + wrapped(meanings, width) * bool(verification.compared)
+    lines = (
+        heading(answer, width) + ["", *lines] * bool(papers) + wrapped(meanings, width) * bool(verification.compared)
+    )
+    own = grouped(published_evidence(verification.claims), lambda test: test.paper)
+    shares = ", ".join(
+        f"{paper} {sum(test.published_outcome == 'supported' for test in tests)} of {len(tests)}"
+        for paper, tests in own.items()
+    )
+    return lines + wrapped(f"Claimed gains that the published means and spreads support: {shares}.", width) * bool(own)
 
 
 def _claims(claims: Sequence[ClaimTest], most: int, width: int) -> list[str]:
@@ -110,16 +119,16 @@ def _claims(claims: Sequence[ClaimTest], most: int, width: int) -> list[str]:
         ranks.append((_OUTCOMES.index(test.outcome), turns[test.outcome, test.paper]))
     chosen = sorted(range(len(claims)), key=ranks.__getitem__)[:most]
     shown = [claims[number] for number in sorted(chosen, key=lambda number: (ranks[number][0], number))]
-    indent = max(len(test.outcome) for test in shown) + 2
     lines = ["", *heading("Claims, with the gain in points and its 95% interval. M is the buffer size.", width)]
     for test in shown:
         gain = difference_text(test.difference, test.interval)
         found = f"{metric_name(test.metric)} {gain} on {counted(test.seeds, 'seed')}" if gain else "No shared seed"
-        lines += wrapped(f"{test.plain}.", width, lead=test.outcome.ljust(indent))
-        for text in (f"{found}; table {test.table_name}, {test.where}", test.outlook, test.note):
-            lines += wrapped(text, width, lead=" " * indent) if text else []
-    note = power_note(shown)
-    return lines + _more(len(claims) - len(shown), "claim") + (wrapped(note, width) if note else [])
+        lines += wrapped(f"{test.plain}.", width, lead=f"{test.outcome}: ")
+        verdict = f"{test.verdict} {published_support([test])}".strip()
+        for text in (f"{found}; table {test.table_name}, {test.where}", verdict, test.note):
+            lines += wrapped(text, width, lead="  ") if text else []
+    lines += _more(len(claims) - len(shown), "claim")
+    return lines + wrapped(POWER_NOTE, width) * any(test.seeds_needed for test in shown)
 
 
 def _differing(verification: Verification) -> list[Comparison]:

@@ -14,7 +14,6 @@ from oclbench.records.metrics import abbreviations, metric
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress
 from oclbench.support.wording import counted, duration
-from oclbench_reports.claims import power_note
 from oclbench_reports.figures import SavedFigure, Undrawn, explanations
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -23,6 +22,7 @@ from oclbench_reports.findings import (
     metric_words,
     outcome_counts,
     p_text,
+    published_support,
 )
 from oclbench_reports.listings import difference_text
 from oclbench_reports.outline import Contents, Family, runs_in
@@ -76,7 +76,7 @@ def _template() -> Template:
         metric_words=metric_words,
         outcome_counts=outcome_counts,
         p_text=p_text,
-        power_note=power_note,
+        published_support=published_support,
     )
     return environment.get_template("page.html")
 
