@@ -8,7 +8,7 @@ from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import metric
 from oclbench.records.statistics import Summary
 from oclbench.specs.tables import CellAddress, Scenario, Table
-from oclbench_reports.captions import gap_notes, notes, published_note
+from oclbench_reports.captions import author_notes, caption, footnotes, gap_notes, published_note
 from oclbench_reports.comparison import Comparisons
 from oclbench_reports.gather import slug
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, CellValue, CellValues, make_values
@@ -41,16 +41,16 @@ class Sheet:
     columns: list[list[str]]  # for each column, its headings from the top down
     lines: list[SheetLine]
     shared: str  # the headings that all columns have in common
-    remarks: list[str]  # the end of the caption, after its marks and title
+    footnotes: list[str]  # printed under the table
+    remarks: list[str]  # for its author
 
     @property
     def notes(self) -> str:
-        return " ".join(self.remarks)
+        return " ".join([*self.footnotes, *self.remarks])
 
     @property
     def caption(self) -> str:
-        title = self.table_runs.table.title + f" ({self.shared})" * bool(self.shared)
-        return " ".join([*self.table_runs.marks, f"{title}.", *self.remarks])
+        return caption(self.table_runs, self.values, self.shared)
 
     @property
     def name(self) -> str:
@@ -137,9 +137,9 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         for (_, each), (_, part) in zip(line.cells, cycle(kinds))
         if part not in (_GAIN, _COST) and not line.is_of_gains
     ]
-    remarks = [table.caption] * bool(table.caption) + notes(table_runs, values, results)
+    under, remarks = footnotes(table_runs, values, results), author_notes(table_runs, results)
     if len(beside) > 1 or any(value.quoted for value in values.by_cell.values()):
-        remarks.append(published_note(comparison.published.paper for comparison in comparisons.values()))
+        under.append(published_note(comparison.published.paper for comparison in comparisons.values()))
 
     corner = table.row_headers
     if table.transpose and not is_stacked:
@@ -147,7 +147,7 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         corner, columns, lines = [""] * (len(columns[0]) - 1) + corner[-1:], [line.labels for line in lines], turned
     shown = set(table_runs.places)
     keys = {place: key for place, key in cell_keys(table_runs.name, table).items() if place in shown}
-    return Sheet(table_runs, values, comparisons, keys, corner, columns, lines, shared, remarks)
+    return Sheet(table_runs, values, comparisons, keys, corner, columns, lines, shared, under, remarks)
 
 
 def _heading(name: str, part: str) -> list[str]:
