@@ -1,4 +1,4 @@
-"""What a caption must say for a table to be read rightly."""
+"""A table's words: a short caption, the footnotes that its readers need, and notes for its author."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +13,8 @@ from oclbench.support.values import short_value
 from oclbench_reports.published import Paper
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, PUBLISHED, TROUBLE, CellValue, CellValues
 
-SPREADS = {"std": "the sample standard deviation", "ci95": "half of Student's 95% confidence interval"}
+MOST_WORDS = 50  # of a caption
+_SPREADS = {"std": "standard deviation", "ci95": "half of the 95% confidence interval"}
 _PUBLISHED_SPREADS = {"std": "a deviation", "sem": "a standard error", "ci95": "a 95% interval"}
 _MOST_NAMED, _MOST_SEEDS_NAMED = 6, 12
 _EVEN = 1.1  # tasks are of one size while the largest has at most so many times the test images of the smallest
@@ -27,25 +28,59 @@ _STALE: dict[Staleness, str] = {
 }
 
 
-def notes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> list[str]:
-    """The sentences of a caption: seeds, marks, gains, readings, data, timing and caveats."""
-    found = [_seed_note(table_runs, values)]
-    if any(value.is_best for value in shown):
-        is_all = all(value.is_comparable for value in shown if value.shown)
-        found.append("Bold is the best mean." if is_all else "Bold is the best mean of those that can be compared.")
-    found += gap_notes(shown)
-    found += [f"{absence}." for absence in table_runs.absences]
-    found += gain_notes(table_runs, values) + _masking_notes(table_runs)
-    filled = {place: cell for place, cell in table_runs.shown_cells.items() if cell.done}
-    if readings := _readings(table_runs):
-        found.append(f"Readings: {'; '.join(readings)}.")
-    found += _data_notes(table_runs)
+def caption(table_runs: TableRuns, values: CellValues, shared: str) -> str:
+    """Two sentences: what is shown, then the seeds and the spread. A smoke run's warning comes before them."""
+    smoke = table_runs.marks[:1] * table_runs.manifest.smoke
+    title = table_runs.table.title.rstrip(".") + f" ({shared})" * bool(shared)
+    bold = "; bold is the best mean" * any(value.is_best for value in values.by_cell.values())
+    variation = f", with {table_runs.changes.removeprefix('smoke run, ')}" * bool(table_runs.manifest.overrides)
+    whole, short = (
+        " ".join([*smoke, f"{title}{changes}.", f"{_seed_note(table_runs, values)}{bold}."])
+        for changes in (variation, variation and ", with other settings")
+    )
+    return whole if len(whole.split()) <= MOST_WORDS else short
+
+
+def footnotes(table_runs: TableRuns, values: CellValues, shown: list[CellValue]) -> list[str]:
+    """What is printed under a table: the meaning of its marks and gains, and whatever warns of a wrong comparison."""
+    found = [table_runs.table.caption] * bool(table_runs.table.caption)
+    found += _data_notes(table_runs) + _masking_notes(table_runs) + gain_notes(table_runs, values)
     if table_runs.table.is_timed and table_runs.hardware:
         device, threads = table_runs.hardware
         found.append(f"Times are of runs alone on {device} (CPU threads: {threads}), without evaluation.")
-    elif table_runs.table.is_timed and filled:
+    return found + _origin_notes(table_runs, shown) + _caveat_notes(table_runs)
+
+
+def author_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
+    """What a paper need not print: readings, why a cell is empty, and which seeds are lacking."""
+    found, cells = table_runs.marks[table_runs.manifest.smoke :], table_runs.shown_cells
+    if any(value.is_best for value in shown) and not all(value.is_comparable for value in shown if value.shown):
+        found.append("Bold is the best mean of those that can be compared.")
+    found += gap_notes(shown) + [f"{absence}." for absence in table_runs.absences]
+    if readings := _readings(table_runs):
+        found.append(f"Readings: {'; '.join(readings)}.")
+    if table_runs.table.is_timed and not table_runs.hardware and any(cell.done for cell in cells.values()):
         found.append("No run had its device to itself, so none is timed; run this table with --rerun.")
-    return found + _origin_notes(table_runs, shown) + _caveat_notes(table_runs) + _trouble_notes(table_runs)
+    lists = {
+        "No gain is given for": [
+            f"{table_runs.place_name(place)}: {line.objection}"
+            for place, line in table_runs.paired.items()
+            if table_runs.cell(place).records and line.objection
+        ],
+        "Unpaired:": [
+            f"{table_runs.place_name(place)}: {_seeds([record.seed for record in cell.done])}"
+            for place, cell in cells.items()
+            if cell.has_other_seeds
+        ],
+        "Left out of the mean:": [
+            f"{table_runs.place_name(place)}: {_seeds(seeds)} {reason}"
+            for wanted in ("diverged", "failed", "missing")
+            for place, cell in cells.items()
+            for reason, seeds in cell.troubles().items()
+            if reason == wanted
+        ],
+    }
+    return found + [f"{opening} {some(named)}." for opening, named in lists.items() if named]
 
 
 def gap_notes(shown: list[CellValue]) -> list[str]:
@@ -125,13 +160,11 @@ def _caveat_notes(table_runs: TableRuns) -> list[str]:
     found, cells = [], table_runs.shown_cells
     if reasons := dict.fromkeys(_STALE[cell.staleness] for cell in cells.values() if cell.staleness):
         found.append(f"Cells marked {CAVEAT_MARKS['stale']} are stale: {', or '.join(reasons)}.")
-    if named := [
-        f"{table_runs.place_name(place)}: {_seeds([record.seed for record in cell.done])}"
-        for place, cell in cells.items()
-        if cell.has_other_seeds
-    ]:
+    if any(cell.has_other_seeds for cell in cells.values()):
         mark = CAVEAT_MARKS["other seeds"]
-        found.append(f"Cells marked {mark} are unpaired: they ran on other seeds than their column ({some(named)}).")
+        found.append(f"Cells marked {mark} are unpaired: they ran on other seeds than their column.")
+    if any(cell.troubles() for cell in cells.values()):
+        found.append(f"Cells marked {TROUBLE} lack a seed that diverged, failed or is missing.")
     paired = [table_runs.cell(other) for place in table_runs.paired if (other := table_runs.baselines[place])]
     if any("tuned for other code" in cell.caveats for cell in (*cells.values(), *paired)):
         mark = CAVEAT_MARKS["tuned for other code"]
@@ -148,23 +181,12 @@ def _seeds(seeds: list[int]) -> str:
 
 def _seed_note(table_runs: TableRuns, values: CellValues) -> str:
     counts = {value.count for value in values.by_cell.values() if value.count} or {values.seeds}
-    spread = f"; ± is {SPREADS[table_runs.table.spread]}" if max(counts) > 1 else ", so no spread"
-    if counts == {values.seeds}:
-        return f"Mean over n = {values.seeds} seeds{spread}." if values.seeds > 1 else f"One seed (n = 1){spread}."
-    if len(counts) == 1:
-        return f"The superscript is the number of seeds: n = {min(counts)} of the table's {values.seeds}{spread}."
-    return f"Mean over n = {values.seeds} seeds, or as many as a superscript says{spread}."
-
-
-def _trouble_notes(table_runs: TableRuns) -> list[str]:
-    named = [
-        f"{table_runs.place_name(place)}: {_seeds(seeds)} {reason}"
-        for wanted in ("diverged", "failed", "missing")
-        for place, cell in table_runs.shown_cells.items()
-        for reason, seeds in cell.troubles().items()
-        if reason == wanted
-    ]
-    return [f"{TROUBLE} Left out of the mean: {some(named)}."] if named else []
+    if max(counts) == 1:
+        return "One seed (n = 1), so no spread"
+    mean = f"Mean ± {_SPREADS[table_runs.table.spread]} over n ="
+    if len(counts) > 1:
+        return f"{mean} {values.seeds} seeds, or as many as a superscript says"
+    return f"{mean} {min(counts)} seeds" + ", as the superscripts say" * (counts != {values.seeds})
 
 
 def some(named: list[str]) -> str:
@@ -187,12 +209,6 @@ def gain_notes(table_runs: TableRuns, values: CellValues) -> list[str]:
         found.append("A number above a gain counts the seeds that both rows have.")
     if one_sided := [table_runs.row_name(at.row) for at in table_runs.paired if table_runs.is_tuned_alone(at)]:
         found.append(f"Only one side was tuned in the gain of {some(list(dict.fromkeys(one_sided)))}.")
-    if withheld := [
-        f"{table_runs.place_name(place)}: {line.objection}"
-        for place, line in table_runs.paired.items()
-        if table_runs.cell(place).records and line.objection
-    ]:
-        found.append(f"No gain is given for {some(withheld)}.")
     if table_runs.shows_cost:
         found.append("Cost is the images passed forward and backward in training, as a multiple of the baseline's.")
     return found + _control_notes(table_runs)

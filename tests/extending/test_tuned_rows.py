@@ -59,7 +59,7 @@ def report(plan, figures=False):
         finish(run)
     name = plan.tables[0].name
     (sheet,) = write_report(RESULTS, Path("out"), [name], margin=2, figures=figures).sheets
-    return pd.read_csv(f"out/table-{name}.csv").set_index("row"), sheet.caption
+    return pd.read_csv(f"out/table-{name}.csv").set_index("row"), sheet.notes
 
 
 @pytest.mark.parametrize(

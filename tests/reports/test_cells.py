@@ -116,7 +116,7 @@ def test_rows_on_other_seeds_are_marked_and_not_ranked(bench):
     bench("report", "--tables-only")
     assert row("t", "ER") == [r"$\mathbf{50.00}_{\pm 0.00}$"]
     assert row("t", "DER (ours)") == [r"$90.00_{\pm 0.00}^{u}$"]
-    assert re.search(r"other seeds than their column \(DER \(ours\) on .*, M=20: seeds 5, 6, 7\)", tex("t"))
+    assert re.search(r"% Unpaired: DER \(ours\) on .*, M=20: seeds 5, 6, 7\.", tex("t"))
 
 
 def test_of_two_unmarked_cells_one_has_all_the_seeds_of_the_other():
@@ -217,7 +217,7 @@ def test_one_variation_however_it_is_typed_and_a_long_value_is_cut(bench):
     assert list(load_manifests(RESULTS)[0]) == [name]
     (sheet,) = write_report(RESULTS, None, [], margin=2, figures=False).sheets
     assert sheet.lines[0].cells[0][1].summary.mean == 50
-    assert sheet.caption.startswith(f"Variation with class_order = {order[0]}, {order[1]}, ")
+    assert f"with class_order {order[0]}, {order[1]}, " in sheet.caption
     assert len(sheet.table_runs.marks[0]) < 80
 
 

@@ -32,7 +32,7 @@ def csv(name="t"):
 
 def test_a_gain_is_scipys_paired_test_in_every_format():
     finish_all(table_file(BOTH, f"{WITH}\nshow_cost = true"))
-    caption = report().caption
+    caption = report().notes
     for label, pair, host in (("ER + EMA", "er+ema", "er"), ("DER++ + EMA", "der+++ema", "der++")):
         test, found = stats.ttest_rel(FINALS[pair], FINALS[host]), csv().loc[label]
         assert [found.gain_low, found.gain_high, found.p] == pytest.approx([*test.confidence_interval(), test.pvalue])
@@ -63,7 +63,7 @@ def test_a_wide_table_has_its_gains_on_a_line_below():
 )
 def test_only_shared_seeds_are_paired(ours, theirs, gain, said):
     finish_all(run for run in table_file(ER, WITH) if run.seed in (theirs if run.setup.method == "er" else ours))
-    assert said in report().caption
+    assert said in report().notes
     found = csv().loc["ER + EMA"]
     assert found.gain == gain if gain else pd.isna(found.gain)
     assert pd.isna(found.p) == (len(theirs) < 2)
@@ -71,10 +71,10 @@ def test_only_shared_seeds_are_paired(ours, theirs, gain, said):
 
 def test_no_gain_rests_on_the_seeds_that_survived_in_a_hidden_baseline():
     finish_all(runs := table_file('{ method = "er", hidden = true }', WITH))
-    assert "difference from ER," in report().caption
+    assert "difference from ER," in report().notes
     assert csv().gain.to_dict() == {"ER + EMA": 5}
     Record.of(next(run for run in runs if run.setup.method == "er"), "diverged").save(RESULTS)
-    assert "its baseline diverged on 1 of 3 seeds" in report().caption
+    assert "its baseline diverged on 1 of 3 seeds" in report().notes
     assert csv().gain.isna().all()
     assert "/gain}" not in Path("bench-report/macros.tex").read_text()
 
@@ -82,7 +82,7 @@ def test_no_gain_rests_on_the_seeds_that_survived_in_a_hidden_baseline():
 def test_no_gain_rests_on_a_stale_cell(monkeypatch):
     finish_all(runs := table_file(ER, WITH))
     monkeypatch.setattr("oclbench.records.cell_runs.stale_ids", lambda *_: {runs[1].id})
-    assert "M=20: it is stale" in report().caption
+    assert "M=20: it is stale" in report().notes
     assert csv().gain.isna().all()
 
 
@@ -104,7 +104,7 @@ def test_a_tuned_row_is_set_against_the_tuned_baseline_if_there_is_one(tuned, ba
     table = plain.table.with_rows([plain.table.rows[row] for row in tuned])
     longer = {"table": table, "added": ["tuned"] * len(tuned), "cells": plain.cells + cells, "created": 2e9}
     save_manifests([plain.model_copy(update=longer)], RESULTS)
-    assert ("Only one side was tuned" in report().caption) == (baseline == "ER")
+    assert ("Only one side was tuned" in report().notes) == (baseline == "ER")
     assert csv().baseline["ER + EMA"] == "ER"
     assert csv().baseline["ER + EMA (tuned)"] == baseline
     assert list(csv().index).index(baseline) + 1 == list(csv().index).index("ER + EMA (tuned)")
@@ -112,7 +112,7 @@ def test_a_tuned_row_is_set_against_the_tuned_baseline_if_there_is_one(tuned, ba
 
 def test_the_caption_explains_controls_and_masking():
     finish_all(table_file(ER, f"{WITH}\nequal_compute = true\nset = {{ mask_unseen = true }}"))
-    caption = report().caption
+    caption = report().notes
     assert "to match the images passed forward and backward by ER + EMA." in caption
     assert "were masked in evaluation." in caption
     assert " & Cost " in tex("t")
@@ -124,7 +124,7 @@ def test_a_predictors_row_shows_its_accuracy_of_the_same_runs():
     for run in runs:
         finish(run, 40, other_accuracy={"moe": [[60.0 + run.seed] * row for row in range(1, 6)]})
     assert len(runs) == 3
-    assert "ER (mean): its runs have no predictor 'mean' (they have moe)." in report().caption
+    assert "ER (mean): its runs have no predictor 'mean' (they have moe)." in report().notes
     assert csv()["mean"].fillna(0).tolist() == [40, 61, 0]
     assert csv().gain["ER (moe)"] == 21
 

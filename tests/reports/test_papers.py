@@ -92,7 +92,7 @@ def test_a_report_credits_it_and_no_other_paper():
     change("paper.toml", "},\n]", f"}},\n]\n[[confusion_figures]]\n{figure}")
     run_table()
     report = write_report(RESULTS, Path("out"), ["acme-1"], margin=2, figures=True)
-    assert report.sheets[0].caption.endswith("Published values are as printed: ± is a standard error in Acme.")
+    assert report.sheets[0].footnotes[-1] == "Published values are as printed: ± is a standard error in Acme."
     assert report.figure_names == ["task-confusion-published-acme-1-digits-m100"]
     assert "as Acme's Figure 7 prints it" in report.figures[0].caption
     page = Path("out/index.html").read_text(encoding="utf-8")

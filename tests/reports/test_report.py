@@ -143,7 +143,7 @@ def test_markdown_csv_and_macros_hold_the_same_numbers(bench):
     assert (
         rf"\benchdefine{{{first['key']}}}{{40.50}}{{0.71}}{{^{{(2)}}}}" in Path("bench-report/macros.tex").read_text()
     )
-    assert "n = 2 of the table's 5" in tex(6)
+    assert "n = 2 seeds, as the superscripts say" in tex(6)
 
 
 def test_pocls_tables_show_a_confidence_interval_and_both_readings(bench):

@@ -8,7 +8,7 @@ from oclbench_reports.writers.latex_text import escape
 
 _DEFINITIONS = r"""% Written by `bench report`. In the preamble: \input{macros}
 % \benchcell{KEY} gives the mean, its spread and any marks; \benchmean{KEY} and \benchspread{KEY} give one part,
-% with any mark but the number of seeds. The caption of the cell's table explains its marks.
+% with any mark but the number of seeds. The footnotes of the cell's table explain its marks.
 \providecommand{\benchdefine}[4]{\expandafter\def\csname bench:#1\endcsname##1{##1{#2}{#3}{#4}}}
 \providecommand{\benchlookup}[2]{\ifcsname bench:#1\endcsname\csname bench:#1\endcsname#2\else
   \PackageError{oclbench}{No result for the cell #1}{See the keys in macros.tex.}\fi}
@@ -44,6 +44,7 @@ def to_latex(sheet: Sheet) -> str:
             body.append(table_line([rf"\quad {first}" if line.is_of_gains else first, *others, *cells]))
     lines = [
         r"% Written by `bench report`. Needs \usepackage{amssymb,booktabs,graphicx}.",
+        *(f"% {' '.join(note.split())}" for note in sheet.remarks),
         rf"\begin{{{environment}}}[tp]",
         r"\centering",
         rf"\caption{{{escape(sheet.caption)}}}",
@@ -59,6 +60,7 @@ def to_latex(sheet: Sheet) -> str:
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
+        *([rf"\par\smallskip{{\scriptsize {escape(' '.join(sheet.footnotes))}\par}}"] if sheet.footnotes else []),
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"

@@ -16,14 +16,15 @@ def escape(text: str) -> str:
 
 
 def to_markdown(sheet: Sheet) -> str:
-    """The caption and the table. Markdown has one row of headings, so each column's are joined."""
+    """The caption, the table and its notes. Markdown has one row of headings, so each column's are joined."""
     headers = [*sheet.corner, *(" ".join(filter(None, path)) for path in sheet.columns)]
     rows = [[escape(text) for text in headers], ["---"] * len(sheet.corner) + ["---:"] * len(sheet.columns)]
     for section, lines in sheet.sections:
         if section:
             rows.append([f"*{escape(section)}*", *[""] * (len(headers) - 1)])
         rows += [[*map(escape, line.labels), *(_cell(value) for _, value in line.cells)] for line in lines]
-    return "\n".join([escape(sheet.caption), "", *(f"| {' | '.join(row)} |" for row in rows)]) + "\n"
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join(filter(None, [escape(sheet.caption), grid, escape(sheet.notes)])) + "\n"
 
 
 def _cell(value: CellValue) -> str:
