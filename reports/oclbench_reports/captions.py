@@ -32,10 +32,9 @@ def caption(table_runs: TableRuns, values: CellValues, shared: str) -> str:
     """Two sentences: what is shown, then the seeds and the spread. A smoke run's warning comes before them."""
     smoke = table_runs.marks[:1] * table_runs.manifest.smoke
     title = table_runs.table.title.rstrip(".") + f" ({shared})" * bool(shared)
-    bold = "; bold is the best mean" * any(value.is_best for value in values.by_cell.values())
     variation = f", with {table_runs.changes.removeprefix('smoke run, ')}" * bool(table_runs.manifest.overrides)
     whole, short = (
-        " ".join([*smoke, f"{title}{changes}.", f"{_seed_note(table_runs, values)}{bold}."])
+        " ".join([*smoke, f"{title}{changes}.", seed_note(table_runs, values)])
         for changes in (variation, variation and ", with other settings")
     )
     return whole if len(whole.split()) <= MOST_WORDS else short
@@ -179,14 +178,15 @@ def _seeds(seeds: list[int]) -> str:
     return f"seed{'s' if len(seeds) > 1 else ''} {wording.some(seeds, _MOST_SEEDS_NAMED)}"
 
 
-def _seed_note(table_runs: TableRuns, values: CellValues) -> str:
+def seed_note(table_runs: TableRuns, values: CellValues) -> str:
     counts = {value.count for value in values.by_cell.values() if value.count} or {values.seeds}
-    if max(counts) == 1:
-        return "One seed (n = 1), so no spread"
     mean = f"Mean ± {_SPREADS[table_runs.table.spread]} over n ="
+    bold = "; bold is the best mean" * any(value.is_best for value in values.by_cell.values())
+    if max(counts) == 1:
+        return f"One seed (n = 1), so no spread{bold}."
     if len(counts) > 1:
-        return f"{mean} {values.seeds} seeds, or as many as a superscript says"
-    return f"{mean} {min(counts)} seeds" + ", as the superscripts say" * (counts != {values.seeds})
+        return f"{mean} {values.seeds} seeds, or as many as a superscript says{bold}."
+    return f"{mean} {min(counts)} seeds{', as the superscripts say' * (counts != {values.seeds})}{bold}."
 
 
 def some(named: list[str]) -> str:

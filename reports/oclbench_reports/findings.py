@@ -114,9 +114,11 @@ def published_support(tests: list[ClaimTest]) -> str:
         return ""
     if own[1:]:
         supported = sum(test.published_outcome == "supported" for test in own)
-        return f"The published spreads support it in {supported} of {len(own)} columns."
+        return f"The published spreads support the claim in {supported} of {len(own)} columns."
     verb = {"supported": "support", "contradicted": "contradict"}.get(own[0].published_outcome or "", "do not support")
-    return f"The published spreads {verb} it: {difference_text(own[0].published_gain, own[0].published_interval)}."
+    return (
+        f"The published spreads {verb} the claim: {difference_text(own[0].published_gain, own[0].published_interval)}."
+    )
 
 
 def metric_words(name: str) -> str:
@@ -146,7 +148,8 @@ def _outcome(tests: list[ClaimTest]) -> str:
     decided = outcomes - {"undecided", "too few seeds"}
     if not decided:
         return "undecided" if "undecided" in outcomes else "with too few seeds"
-    return "mixed" if len(decided) > 1 else min(decided) + " in part" * (outcomes != decided)
+    outcome = "mixed" if len(decided) > 1 else min(decided) + " in part" * (outcomes != decided)
+    return outcome + " against a matched control" * all(test.is_matched for test in tests)
 
 
 def findings_of(verification: Verification, results: Results) -> list[PaperFindings]:

@@ -21,10 +21,10 @@ def test_every_caption_of_the_committed_results_has_two_sentences_and_50_words_a
 def test_too_many_changes_for_a_caption_are_left_to_the_notes():
     changes = {
         f"{method}.{key}": 16
-        for method in ("er", "der++", "dvc", "gsa", "pcr", "ocm")
+        for method in ("er", "der++", "dvc", "gsa", "pcr", "pocl")
         for key in ("width", "batch_size", "replay_batch")
     }
-    finish(planned("1", methods=["er"], datasets=["cifar10"], buffers=[200], seeds=[0], overrides=changes)[0])
+    finish(planned("1", datasets=["cifar10"], buffers=[200], seeds=[0], overrides=changes)[0])
     (sheet,) = (
         each for each in write_report(RESULTS, None, [], margin=2, figures=False).sheets if each.name[:2] == "1-"
     )

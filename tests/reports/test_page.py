@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fakes import RESULTS, finish, planned, table_file
+from oclbench.records.record import Record
 from oclbench_reports.report import write_report
 
 COMMITTED = Path(__file__).parents[2] / "results"
@@ -45,19 +46,50 @@ def committed(tmp_path_factory):
 
 
 def test_the_committed_results_open_on_the_papers_and_name_nothing_by_a_hash(committed):
-    assert sections(committed)[:2] == ["papers", "tables"]
+    assert sections(committed)[:2] == ["papers", "rankings"]
     text = words(between(committed, "<main>", "</main>"))
     assert "With gradients grouped, width 8" in text
     assert not re.findall(r"\S*-set-[0-9a-f]{6}", text)
-    targets = set(re.findall(r'(?:href="#|popovertarget=")([^"]+)', committed))
+    targets = set(re.findall(r'(?:href="#|data-cell=")([^"]+)', committed))
     assert targets <= set(re.findall(r' id="([^"]+)"', committed))
 
 
 def test_a_cells_command_plans_the_runs_that_it_shows(bench, committed):
-    cell = between(committed, '<div popover id="1-set-883fed/cifar10/200/fairocl">', "<div popover")
+    cell = between(committed, '<dialog id="1-set-883fed/cifar10/200/fairocl"', "</dialog>")
     shown = set(re.findall(r"<td>([0-9a-f]{16})</td>", cell))
     assert len(shown) >= 3
     assert planned_by(bench, between(cell, "<pre>", "</pre>")) == shown
+
+
+def test_each_dot_opens_a_cell_of_the_table_that_it_stands_under(committed):
+    charts = "".join(re.findall(r'(?s)<table class="chart.*?</table>', committed))
+    groups = [
+        (between(each, "#table-", '"'), re.findall(r'data-cell="([^/]+)', each)) for each in charts.split("<tbody>")[1:]
+    ]
+    assert len(groups) > 3
+    assert all(set(opened) == {table} for table, opened in groups)
+
+
+def test_a_table_that_ran_only_as_a_variation_first_gives_its_own_command(committed):
+    section = between(committed, '<section id="table-1-set-883fed">', "</section>")
+    assert re.findall(r"<code>(.*?)</code>", section)[0] == "bench run --table 1"
+
+
+def test_a_ranking_has_costs_leaves_a_biased_mean_unranked_and_is_not_repeated():
+    finals = {"sgd": 20, "er": 60, "der": 60, "der++": 90}
+    runs = table_file(", ".join(f'{{ method = "{name}" }}' for name in finals), metrics='["forgetting"]')
+    for run in runs:
+        finish(run, finals[run.setup.method], seconds=7, images=100 * finals[run.setup.method])
+    Record.of(next(run for run in runs if run.setup.method == "der++"), "diverged").save(RESULTS)
+    Path("part.toml").write_text(Path("t.toml").read_text().replace('{ method = "sgd" }, ', ""))
+    planned("part.toml")
+    ranking = between(page_of(), '<h2 id="rankings">', "<h2")
+    assert [words(line) for line in re.findall(r"(?s)<tr>.*?</tr>", ranking)[1:]] == [
+        "1 ER 60.00 ± 0.00 3 6.0 0.0 0.00 7.0",
+        "1 DER 60.00 ± 0.00 3 6.0 0.0 0.00 7.0",
+        "3 SGD 20.00 ± 0.00 3 2.0 0.0 0.00 7.0",
+        "– DER++ (diverged) 90.00 ± 0.00 2 9.0 0.0 0.00 7.0",
+    ]
 
 
 def test_a_papers_claims_numbers_and_variations(bench):
@@ -111,13 +143,13 @@ def test_a_claim_with_many_tests_is_summed_up():
 def test_a_users_project_opens_on_their_tables_and_names_what_was_left_out():
     for run in table_file('{ method = "er" }, { method = "sgd" }'):
         finish(run)
-    assert sections(page_of()) == ["own", "unrun"]
+    assert sections(page_of()) == ["own", "rankings", "unrun"]
 
     finish(planned("pocl-6", methods=["er"], seeds=[0])[0])
     (RESULTS / "plugins").mkdir()
     (RESULTS / "plugins" / "cut.plugin").write_text("{")
     page = page_of(RESULTS.resolve())
-    assert sections(page)[:3] == ["own", "papers", "tables"]
+    assert sections(page)[:4] == ["own", "papers", "rankings", "tables"]
     assert "plugins/cut.plugin" in between(page, '<h2 id="problems">', "</main>")
     assert str(Path.cwd()) not in page
     document = Path("out/report.tex").read_text()

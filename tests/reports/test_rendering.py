@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fakes import RESULTS, finish, finish_plausibly, planned, pretend_prepared
+from fakes import RESULTS, finish, finish_plausibly, planned, pretend_prepared, table_file
 from oclbench.cli.main import main
 from oclbench.records.record import Record
 from oclbench.specs.tables import ILLUSTRATIONS, table_ids
@@ -118,16 +118,55 @@ def test_a_cell_opens_to_its_seeds_settings_verdict_and_command(bench):
         finish(run, 20 + run.seed)
     bench("report", "--table", "1", "figure-3")
     with opened_page() as page:
-        assert not page.locator(":popover-open").count()
+        assert not page.locator("dialog[open]").count()
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         page.locator("#table-1").get_by_role("button", name="21.00").click()
-        shown = page.locator(":popover-open").inner_text()
+        shown = page.locator("dialog[open]").inner_text()
         for expected in ("20.00", "22.00", "replay_batch=64", "lower", "46.33 ± 2.42", "--buffer 200 --seeds 0,1,2"):
             assert expected in shown
         assert (
             page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 3
         )
+
+
+def test_by_keyboard_on_a_phone_a_cell_gives_its_own_key_and_closes_with_back_or_escape(bench):
+    rows, more = '{ method = "er" }, { method = "der", baseline = "ER" }', 'figures = ["stream"]\nstyle.width = 6.8'
+    for run in table_file(rows, more, metrics='["acc", "forgetting"]'):
+        finish(run, 20 + run.seed * (1 + (run.setup.method == "der")))
+    bench("report")
+    with opened_page() as page:
+        page.set_viewport_size({"width": 390, "height": 700})
+        page.context.grant_permissions(["clipboard-read"])
+        focused, dialog = page.locator(":focus"), page.locator("dialog[open]")
+        page.get_by_role("link", name="Your tables").press("Enter")
+        address = page.url
+        # DER forgets 90 - 22, which is 1 less than ER.
+        for text, key, close in (
+            ("68.00", "t/digits/20/der/forgetting", page.go_back),
+            ("-1.00", "t/digits/20/der/forgetting/gain", lambda: page.keyboard.press("Escape")),
+        ):
+            for _ in range(20):
+                page.keyboard.press("Tab")
+                if focused.inner_text().startswith(text):
+                    break
+            for press in ("Enter", "Tab", "Enter"):
+                page.keyboard.press(press)
+            assert focused.inner_text() == "Copied"
+            assert page.evaluate("navigator.clipboard.readText()") == rf"\benchcell{{{key}}}"
+            assert rf"\benchdefine{{{key}}}{{{text}}}" in Path("bench-report/macros.tex").read_text()
+            close()
+            page.wait_for_function("!history.state && document.activeElement.dataset.cell")
+            assert (focused.inner_text()[:5], page.url) == (text, address)
+        page.go_forward()
+        assert "DER on" in dialog.inner_text()
+
+        linked = page.locator(".files a").evaluate_all("links => links.map(link => link.getAttribute('href'))")
+        assert {Path(name).suffix for name in linked} >= {".tex", ".csv", ".pdf"}
+        assert all(Path("bench-report", name).is_file() for name in linked)
+        assert page.evaluate("[document.documentElement.scrollWidth, document.images[0].width > 700]") == [390, True]
+        page.goto(f"{address.partition('#')[0]}#table-t")
+        assert 0 <= page.locator("article h3").bounding_box()["y"] < 100
 
 
 @pytest.fixture
@@ -165,5 +204,5 @@ def test_text_stays_text_in_latex(hostile_report):
 
 def test_text_stays_text_on_the_page(hostile_report):
     with opened_page() as page:
-        assert (page.title(), page.locator("script").count()) == ("oclbench report", 0)
+        assert (page.title(), page.locator("script").count()) == ("oclbench report", 1)
         assert page.locator(".sheet tbody th").first.inner_text() == HOSTILE

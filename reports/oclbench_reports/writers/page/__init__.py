@@ -1,7 +1,7 @@
 """One self-contained web page. It opens on what the results say, and each cell opens to the runs behind it."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from oclbench.records.metrics import abbreviations, metric
 from oclbench.specs.settings import as_assignments
 from oclbench.specs.tables import CellAddress
 from oclbench.support.wording import counted, duration
+from oclbench_reports.captions import seed_note
 from oclbench_reports.figures import SavedFigure, Undrawn, explanations
 from oclbench_reports.findings import (
     GAIN_NOTE,
@@ -24,10 +25,12 @@ from oclbench_reports.findings import (
     p_text,
     published_support,
 )
-from oclbench_reports.listings import difference_text
+from oclbench_reports.listings import difference_text, evidence_listing
 from oclbench_reports.outline import Contents, Family, runs_in
 from oclbench_reports.sheet import Sheet, macro_key, trimmed
+from oclbench_reports.values import CellValue
 from oclbench_reports.writers.page.chart import make_chart
+from oclbench_reports.writers.page.ranking import rankings
 
 
 def to_page(
@@ -44,6 +47,7 @@ def to_page(
     return _template().render(
         contents=contents,
         shown=shown,
+        rankings=rankings(shown.values()),
         runs=len(runs),
         time=duration(seconds) if seconds else "",
         figures=figures,
@@ -71,11 +75,14 @@ def _template() -> Template:
         metric=metric,
         of_seed=_of_seed,
         difference_text=difference_text,
+        evidence_listing=evidence_listing,
         gain_range=gain_range,
         make_chart=make_chart,
+        macro_of=_macro_of,
         metric_words=metric_words,
         outcome_counts=outcome_counts,
         p_text=p_text,
+        seed_note=seed_note,
         published_support=published_support,
     )
     return environment.get_template("page.html")
@@ -99,9 +106,31 @@ def _details(sheet: Sheet, place: CellAddress) -> dict[str, Any]:
     return {
         "runs": cell,
         "lines": lines,
+        "macros": dict(_macros(sheet.keys[place], lines)),
         "settings": sorted(as_assignments(cell.records[0].options | cell.records[0].settings)) if cell.records else [],
         "command": table_runs.planned[place].command(seeds) if place in table_runs.planned else "",
     }
+
+
+def _macros(key: str, lines: list[Value]) -> Iterator[tuple[str, str]]:
+    """Each key that `macros.tex` defines for a cell's numbers, and what it prints."""
+    for line in lines:
+        of = metric(line.metric)
+        if line.summary:
+            yield macro_key(key, line.metric), f"{of.title} {line.summary.text(of.decimals)}"
+        if line.gain:
+            yield f"{macro_key(key, line.metric)}/gain", f"Gain in {of.title} {line.gain.parts(of.decimals)[0]}"
+    if lines[0].cost is not None:
+        yield f"{key}/cost", f"Cost {lines[0].cost:.2f}"
+
+
+def _macro_of(sheet: Sheet, place: CellAddress, value: CellValue) -> str:
+    """The key of one printed number, since a row's metrics and gains share a place."""
+    for name in sheet.table_runs.table.metrics:
+        for values, part in ((sheet.values.by_cell, ""), (sheet.values.gains, "/gain")):
+            if values.get((place, name)) is value:
+                return macro_key(sheet.keys[place], name) + part
+    return ""
 
 
 def _of_seed(line: Value, seed: int) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -10,6 +10,7 @@ from oclbench.records.cells import TableRuns
 from oclbench.specs.tables import Scenario
 from oclbench.support.values import grouped
 from oclbench_reports.comparison import Comparison
+from oclbench_reports.sheet import Sheet
 
 _MOST_PANELS = 3  # what a phone can hold
 _MOST_LINES_UNFOLDED = 30
@@ -45,26 +46,34 @@ class Chart:
         return f"{50 + (50 - _EDGE) * share:.1f}%"
 
 
-def make_chart(compared: Sequence[Comparison], margin: float) -> Chart:
+def make_chart(compared: Sequence[Comparison], sheets: Iterable[Sheet], margin: float) -> Chart:
     frequency = Counter(comparison.published.plain_metric for comparison in compared)
     metrics = sorted(frequency, key=lambda name: (name != "acc", -frequency[name]))[:_MOST_PANELS]
     metrics = [name for name in metrics if 3 * frequency[name] >= frequency[metrics[0]]]  # or it would be mostly empty
     drawn = [cell for cell in compared if cell.published.plain_metric in metrics]
 
-    by_source = grouped(drawn, lambda cell: cell.source)
-    # Tables share runs. Each goes under the table with most of them, so that its metrics share one line.
-    sizes = Counter(cell.ours.table for cell in drawn)
+    # Several tables may show one mark. It goes under the one with most marks, so that a row's metrics share a line.
+    every = (cell for sheet in sheets if not sheet.table_runs.changes for cell in sheet.comparisons.values())
+    alike = grouped(every, _mark)
+    choices = [alike.get(_mark(cell), [cell]) for cell in drawn]
+    sizes = Counter((cell.ours.table, cell.place.scenario) for cells in choices for cell in cells)
     columns = defaultdict[tuple[str, Scenario], dict[int, list[Comparison | None]]](dict)
-    tables = {cell.ours.table: cell.table_runs for cell in drawn}
-    for cells in by_source.values():
-        home = max(cells, key=lambda cell: sizes[cell.ours.table])
-        marks = {each.published.plain_metric: each for each in cells}
-        columns[home.ours.table, home.place.scenario][home.place.row] = [marks.get(name) for name in metrics]
+    tables = {}
+    for cells in choices:
+        cell = max(cells, key=lambda cell: (cell.ours.metric in metrics, sizes[cell.ours.table, cell.place.scenario]))
+        line = columns[cell.ours.table, cell.place.scenario].setdefault(cell.place.row, [None] * len(metrics))
+        line[metrics.index(cell.published.plain_metric)], tables[cell.ours.table] = cell, cell.table_runs
     groups = [
         Group(runs, runs.scenario_name(scenario), [(runs.row_name(row), lines[row]) for row in sorted(lines)])
-        for (name, scenario), lines in sorted(columns.items(), key=lambda item: -len(item[1]))
+        for (name, scenario), lines in sorted(
+            columns.items(), key=lambda item: -sum(bool(at[0]) for at in item[1].values())
+        )
         for runs in [tables[name]]
     ]
     shown = max(1, sum(total <= _MOST_LINES_UNFOLDED for total in accumulate(len(each.lines) for each in groups)))
     largest = max([2 * margin, 1, *(abs(comparison.difference or 0) for comparison in drawn)])
     return Chart(metrics, groups[:shown], groups[shown:], 5 * math.ceil(largest / 4.5), len(compared) - len(drawn))
+
+
+def _mark(cell: Comparison) -> tuple[object, ...]:
+    return cell.published.paper.name, cell.source, cell.published.plain_metric, cell.difference, cell.interval
