@@ -131,15 +131,16 @@ def _plan(kind: str, make: Callable[[Subject], Drawing], subject: Subject) -> Pl
         drawing = make(subject)
     except InputError as error:
         return Undrawn(name, table_runs.name, kind, where, str(error))
-    remarks = [f"{where}; the runs of table {table_runs.table_id}.", *_remarks(subject, drawing)]
-    caption = " ".join([*table_runs.marks, drawing.caption, *remarks])
+    smoke = table_runs.marks[:1] * table_runs.manifest.smoke
+    caption = " ".join([*smoke, drawing.caption, *_remarks(subject, drawing, where)])
     heading = " ".join([*table_runs.marks, *[where] * (style.heading is not False)])
     return PlannedFigure(name, table_runs.name, caption, heading, drawing.plot, style, needs_legend=True)
 
 
-def _remarks(subject: Subject, drawing: Drawing) -> list[str]:
+def _remarks(subject: Subject, drawing: Drawing, where: str) -> list[str]:
     table_runs, counts = subject.sheet.table_runs, sorted({len(each.records) for each in drawing.series})
-    remarks = [f"Means over n = {counts[0]}{f' to {counts[-1]}' if counts[1:] else ''} seeds."] * drawing.is_of_means
+    seeds = f"; means over n = {counts[0]}{f' to {counts[-1]}' if counts[1:] else ''} seeds" * drawing.is_of_means
+    remarks = [f"{where}, from table {table_runs.display_name}{seeds}."]
     rows = dict.fromkeys([*subject.selection.rows, *(each.row for each in drawing.series)])
     if troubled := [
         table_runs.row_name(row)

@@ -25,7 +25,7 @@ from oclbench_reports.published import ConfusionFigure, Paper
 from oclbench_reports.sheet import Sheet
 
 NO_RESULT = "None of the rows to be drawn has a result."
-_SPREAD = "Bars or bands span one standard deviation over seeds."
+_SPREAD = "bars or bands span one standard deviation."
 
 
 @dataclass(frozen=True)
@@ -137,18 +137,18 @@ def drawing_of(kind: str, subject: Subject) -> Drawing:
         ),
         "task-accuracy": lambda: draw("Each task's accuracy after each task.", panels.accuracy_figure),
         "task-weights": lambda: draw(
-            "The weight of each task's gradient along the stream. The current task's is 1.",
+            "The weight of each task's gradient along the stream, where the current task's is 1.",
             panels.weights_figure,
             _has_weights,
             "No row's method weighs its tasks, as FairOCL and POCL do.",
         ),
         "per-task": lambda: draw(
-            f"Each task's final accuracy and forgetting, and their means over the past tasks. {_SPREAD}",
+            f"Each task's final accuracy and forgetting, and their means over the past tasks; {_SPREAD}",
             partial(overlays.per_task_figure, as_fm="fm" in sheet.table_runs.table.metrics),
             lambda each: len(each.records[0].accuracy) > 1,
             "No row was evaluated after more than one task.",
         ),
-        "stream": lambda: draw(f"Accuracy over the stream. {_SPREAD}", overlays.stream_figure),
+        "stream": lambda: draw(f"Accuracy over the stream; {_SPREAD}", overlays.stream_figure),
         "radar": lambda: draw(
             "Each task's final accuracy.",
             overlays.radar_figure,
@@ -156,7 +156,7 @@ def drawing_of(kind: str, subject: Subject) -> Drawing:
             "It needs three tasks or more.",
         ),
         "cost": lambda: draw(
-            f"Accuracy against the cost of training. {_SPREAD}",
+            f"Accuracy against the cost of training; {_SPREAD}",
             partial(overlays.cost_figure, timed_of=sheet.table_runs.timed),
             lambda each: not each.records[0].imported,
             "Imported runs have no cost.",
@@ -188,7 +188,7 @@ def _buffer(subject: Subject) -> Drawing:
         curves.Curve(each, {size: at[each.row].records if each.row in at else [] for size, at in found.items()})
         for each in selection.dressed(merged)
     ]
-    return Drawing(f"{of.label} against buffer size. {_SPREAD}", partial(curves.buffer_figure, drawn, of), every)
+    return Drawing(f"{of.label} against buffer size; {_SPREAD}", partial(curves.buffer_figure, drawn, of), every)
 
 
 def _sweep(subject: Subject) -> Drawing:
@@ -206,7 +206,7 @@ def _sweep(subject: Subject) -> Drawing:
         if not (shown := selection.dressed([each for each in series if each.row in own])):
             raise InputError(NO_RESULT)
         return Drawing(
-            "Accuracy over the settings swept; a gap has no result. Bars span one standard deviation over seeds.",
+            "Accuracy over the settings swept; a gap has no result, and bars span one standard deviation.",
             partial(curves.sweep_figure, shown, {number: row.set for number, row in own.items()}, symbols),
             series,
         )
@@ -231,9 +231,9 @@ def _sweep(subject: Subject) -> Drawing:
     for (key, curve), look in zip(found, dressed[len(levels) :], strict=True):
         label = symbols.get(look.records[0].method, {}).get(key, key)
         by_label.setdefault(label, []).append(replace(curve, series=look))
-    across = " A dashed line is a row that is not swept." * bool(levels)
+    across = " a dashed line is a row that is not swept;" * bool(levels)
     return Drawing(
-        f"{selection.metric.label} over the settings swept; a gap has no result.{across} {_SPREAD}",
+        f"{selection.metric.label} over the settings swept; a gap has no result;{across} {_SPREAD}",
         partial(curves.settings_figure, by_label, dressed[: len(levels)], selection.metric),
         [each for each in series if each.row in swept | level_rows],
     )
@@ -254,8 +254,8 @@ def _class_confusion(subject: Subject) -> Drawing:
             raise InputError(f"Runs record it for up to {MOST_CLASSES_CONFUSED} classes. Draw task-confusion instead.")
         raise InputError("No row has recorded it on every seed. Run the table again with --rerun.")
     caption = (
-        "The share of each class's test images that is predicted as each class, after the last task. "
-        f"Classes are numbered in their order of arrival.{_left_out(series, shown, 'recorded none')}"
+        "The share of each class's test images that is predicted as each class, after the last task; "
+        f"classes are numbered in their order of arrival.{_left_out(series, shown, 'recorded none')}"
     )
     return Drawing(caption, partial(panels.class_confusion_figure, shown), shown)
 
