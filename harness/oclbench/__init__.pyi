@@ -32,8 +32,11 @@ from .training.interface.batch import Batch as Batch
 from .training.interface.buffer import Buffer as Buffer
 from .training.interface.buffer import BufferPolicy as BufferPolicy
 from .training.interface.buffer import Offer as Offer
+from .training.interface.buffer import SlotValues as SlotValues
 from .training.interface.method import Method as Method
 from .training.interface.method import Predictor as Predictor
+from .training.interface.metric import Metric as Metric
+from .training.interface.metric import TestedModel as TestedModel
 from .training.interface.needs import Need as Need
 from .training.interface.part import Draws as Draws
 from .training.trained import TrainedModel as TrainedModel

@@ -1,10 +1,13 @@
 """DER."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from oclbench import Batch, Method, option
 from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
+
+_MASKED = -1000
 
 
 class DEROptions(TwoMeansOptions):
@@ -39,7 +42,10 @@ class DER(Method):
     def replay_loss(self) -> Tensor:
         """The loss on a new replay batch."""
         replay = self.buffer.draw(self.settings.replay_batch)
-        return self.options.alpha * F.mse_loss(self.logits(replay), replay.extras["logits"])
+        logits, stored = self.logits(replay), replay.extras["logits"]
+        if self.settings.train_mask != "none":  # a class that is masked now, or was then, has nothing to match
+            stored = stored.where(torch.minimum(logits, stored) > _MASKED, logits.detach())
+        return self.options.alpha * F.mse_loss(logits, stored)
 
     def logits_to_store(self, logits: Tensor) -> Tensor:
         """What the buffer keeps of the stream batch's logits."""

@@ -37,8 +37,8 @@ class MEGA(Method):
 
     def step(self, batch: Batch) -> Tensor:
         loss = self.cross_entropy(batch)
-        past = self.random.permutation(np.flatnonzero(self.buffer.tasks < self.task))
-        if replay := self.buffer.take(past[: self.settings.replay_batch]):
+        past = np.flatnonzero(self.buffer.tasks < self.task)
+        if replay := self.buffer.take(self.random.permutation(past)[: self.settings.replay_batch], drawn_from=past):
             losses = [self.cross_entropy(replay), loss]
             rows = self.gradients.of_each(losses)
             self.gradients.descend(self._weights(rows @ rows.T, torch.stack(losses).detach()) @ rows)

@@ -63,7 +63,7 @@ class OnPro(RotationContrast):
             loss = loss + F.cross_entropy(self.network(self.view(images)), targets)
         unrotated = units.unflatten(0, (2, -1))[:, : len(batch)]
         loss = loss + self._prototype_loss(unrotated, batch.labels)[0]
-        if replay := self.buffer.take(slots):
+        if replay := self.buffer.take(slots, drawn_from=np.arange(len(self.buffer))):
             features = self.network.features(torch.cat([replay.images, self.view(replay.images)]))
             units = F.normalize(self.projection(features)).unflatten(0, (2, -1))
             replay_loss, prototypes = self._prototype_loss(units, replay.labels)

@@ -18,6 +18,8 @@ from oclbench.specs.settings import Settings
 
 Stages = Sequence[tuple[nn.Module, int]]  # the last layer of each, and its channels
 IN_STEP = ContextVar("in_step", default=False)  # where nothing may be read from the device
+COMPETING: ContextVar[Tensor | None] = ContextVar("competing", default=None)  # in a step with a `train_mask`, by class
+MASKED_LOGIT = -1000.0
 
 
 class Borrowing(nn.Module):
@@ -88,6 +90,11 @@ class Network(Borrowing):
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(images))
         return logits
+
+    @staticmethod
+    def masked(logits: Tensor) -> Tensor:
+        """The logits under the step's `train_mask`, which sets the others to −1000. The head applies it by itself."""
+        return logits if (competing := COMPETING.get()) is None else logits.masked_fill(~competing, MASKED_LOGIT)
 
     def pretrained_model(self) -> nn.Module | None:
         """For `setup`: timm's model, if the body is one. Hooks on it, such as prompts, act in every later pass."""
@@ -196,6 +203,11 @@ def evaluating(layers: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for layer, mode in modes.items():
             layer.training = mode
+
+
+def mask_logits(_head: nn.Module, _inputs: object, logits: Tensor) -> Tensor:
+    """A forward hook for the head. It holds no state, so a teacher or a peer is masked as its student is."""
+    return Network.masked(logits)
 
 
 def tolerate_lone_values(layers: Iterable[object]) -> None:

@@ -138,7 +138,7 @@ def _own_methods(selection: Selection, table: Table, *, is_users: bool) -> list[
     if selection.methods:
         return [name for name in selection.methods if name not in built_in_methods()]
     methods = [registry.find_method(row.method) for row in table.rows] if is_users else []
-    named = {plugin for method in methods for plugin in registry.plugins_defining(method, "", "")}
+    named = {plugin for method in methods for plugin in registry.plugins_defining(method)}
     return Registry(tuple(plugin for plugin in registry.plugins if plugin not in named)).given(Method)
 
 

@@ -180,7 +180,9 @@ def require_trained_tasks(runs: Iterable[RunSpec], store: Store) -> None:
             continue
         fewest[name] = fewest.get(name) or int(np.bincount(own, minlength=setup.data.classes).min())
         method = method_of(setup)
-        thinnest = fewest[name] * (1 - settings.validation) / (settings.imbalance == "none" or settings.imbalance_ratio)
+        thinnest = (
+            fewest[name] * (1 - settings.untrained_share) / (settings.imbalance == "none" or settings.imbalance_ratio)
+        )
         idle = [method.idle_steps(setup.options, task) for task in range(settings.tasks)]
         if thinnest * fewest_classes(settings, setup.data.classes) >= _SAFE_MARGIN * settings.batch_size * (
             1 + max(idle)

@@ -16,8 +16,8 @@ from oclbench.records.manifests import Cell, Kind, Manifest, PairParts
 from oclbench.records.metrics import anytime_metrics
 from oclbench.specs.protocols import is_built_in, protocol_name
 from oclbench.specs.runs import RunSpec, Setup
-from oclbench.specs.settings import Settings, as_assignments, as_typed, owner_and_name
-from oclbench.specs.tables import SMOKE_BUFFERS, CellAddress, Row, Table
+from oclbench.specs.settings import Settings, as_assignments, as_typed, metric_list, owner_and_name
+from oclbench.specs.tables import FLOPS, SMOKE_BUFFERS, CellAddress, Row, Table
 from oclbench.specs.tuned import Tuned, code_of
 from oclbench.support.errors import InputError
 from oclbench.support.wording import counted
@@ -95,7 +95,7 @@ class ResolvedTable:
     def is_tuned_for_other_code(self, place: CellAddress) -> bool:
         for entry in (entry for entry in self.tunings.get(place, ()) if entry.code):
             host, setup = self.registry.find_method(entry.method), self.setup(place)
-            plugins = self.registry.plugins_defining(host, setup.settings.network, setup.settings.buffer_policy)
+            plugins = self.registry.plugins_defining(host, setup.settings.model_copy(update={"measure": ()}))
             if entry.code != code_of(dataclasses.replace(setup, method_revision=host.revision, plugins=plugins)):
                 return True
         return False
@@ -174,6 +174,10 @@ class ResolvedTable:
             small = {"network": "tiny", "width": 0, "tasks": PUBLIC_DATASETS[dataset].tasks, "batch_size": batch_size}
             kept = {*chosen, *(key for each in entries if each.smoke for key in each.values)}
             layers.append(Layer("--smoke", {key: value for key, value in small.items() if key not in kept}))
+        if shown := [name for name in self.table.metrics if name == FLOPS or name in self.registry.metrics]:
+            usual = flattened(inherited(self.protocol(place), method, dataset, buffer, {}) + layers)
+            if not set(shown) <= set(others := metric_list(usual.get("measure", ()))):
+                layers.append(Layer("the table's metrics", {"measure": metric_list([*others, *shown])}))
         if row.equal_compute and is_matched:
             layers.append(Layer(f"the compute of {row.equal_compute}", {TIMES: self._steps_to_match(place)}))
         return layers
@@ -252,15 +256,23 @@ class ResolvedTable:
             for place, setup in setups.items()
             if setup.data.fingerprint
         ]
-        metrics = self.table.metrics
-        if any(owner_and_name(key)[1] == "evaluate_every" for key in self.overrides):
-            further = anytime_metrics(setup.settings.stream for setup in setups.values())
-            metrics = list(dict.fromkeys([*metrics, *further]))
+        metrics, figures, given = (
+            self.table.metrics,
+            self.table.figures,
+            [owner_and_name(key)[1] for key in self.overrides],
+        )
+        if "evaluate_every" in given:
+            metrics = [*metrics, *anytime_metrics(setup.settings.stream for setup in setups.values())]
+        if "measure" in given:
+            metrics = [*metrics, *(name for setup in setups.values() for name in setup.settings.measure)]
+        if any(setup.settings.evaluate_every for setup in setups.values()):
+            figures = [*figures, "anytime"]
+        shown = {"metrics": list(dict.fromkeys(metrics)), "figures": list(dict.fromkeys(figures))}
         return Manifest(
             table_id=self.id,
             smoke=self.smoke,
             overrides=self._named_overrides(stored),
-            table=self.table.model_copy(update={"metrics": metrics}),
+            table=self.table.model_copy(update=shown),
             added=list(self.added),
             dataset_titles={group.dataset: dataset_title(group.dataset) for group in self.table.columns},
             pairs=self._pairs(),

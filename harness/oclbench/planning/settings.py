@@ -12,10 +12,11 @@ from oclbench.specs.input_files import content_digest, declared_files
 from oclbench.specs.protocols import Block, load_protocol, method_blocks
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.specs.settings import Settings, declared
+from oclbench.specs.tables import FLOPS
 from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.validation import validate
-from oclbench.support.wording import choose, spelt
+from oclbench.support.wording import choose, spelt, unknown
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
 from oclbench.training.pair import own_options, split_pair
@@ -61,10 +62,13 @@ def resolve(
     )
     if problem := _problem(method, architecture, data, buffer, settings):
         raise InputError(f"{where}: {problem}")
-    plugins = registry.plugins_defining(method, settings.network, settings.buffer_policy)
+    if strange := sorted(set(settings.measure) - {FLOPS, *registry.metrics}):
+        error = unknown("metric to measure", strange[0], [FLOPS, *registry.metrics])
+        raise InputError(f"{where}: {error} Your own needs {flag('plugins', 'FILE')}.")
+    plugins = registry.plugins_defining(method, settings)
     host, add_ons = split_pair(method)
     try:
-        readers = filter(None, (host, architecture, policy))
+        readers = filter(None, (host, architecture, policy, *map(registry.metrics.get, settings.measure)))
         files = declared_files(readers, {"dataset": data.name, **dict(settings), **dict(options)})
         for add_on in add_ons:
             own_values = dict(own_options(options, add_on))

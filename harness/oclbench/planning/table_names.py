@@ -12,8 +12,8 @@ from oclbench.data.store import Store
 from oclbench.planning.keys import canonical
 from oclbench.planning.rows import beside, linked, swept
 from oclbench.specs.protocols import protocol_name
-from oclbench.specs.tables import CONTROL, Row, Table
-from oclbench.support.advice import call
+from oclbench.specs.tables import CONTROL, Row, Table, is_built_in_metric, unknown_metric
+from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.training.interface.method import Method
 from oclbench.training.registry import Registry
@@ -41,6 +41,11 @@ def with_exact_names(table: Table, store: Store, registry: Registry, file: str, 
 
     with under("protocol"):
         protocol_name(table.protocol, folder)
+    styles = [table.style.of(kind).metric for kind in table.figures]
+    for key, name in [*(("metrics", name) for name in table.metrics), *(("style", name) for name in styles if name)]:
+        with under(key):
+            if not is_built_in_metric(name) and name not in registry.metrics:
+                raise InputError(f"{unknown_metric(name, registry.metrics)} Your own needs {flag('plugins', 'FILE')}.")
     rows: list[tuple[int, Row]] = []  # each with the number of the file's row that it comes from
     for number, row in enumerate(table.rows, 1):
         with under(f"rows[{number}].method"):

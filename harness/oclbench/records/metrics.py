@@ -5,10 +5,11 @@ Each is None where the matrix cannot give it.
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from oclbench.records.record import Record
-from oclbench.specs.tables import AFTER_TASK, unknown_metric
+from oclbench.specs.tables import AFTER_TASK
 
 AccuracyMatrix = Sequence[Sequence[float]]
 
@@ -104,13 +105,27 @@ def anytime_acc(record: Record) -> float | None:
     return fmean(fmean(each.accuracy) for each in record.anytime) if record.anytime else None
 
 
+def min_acc(record: Record) -> float | None:
+    """De Lange et al.'s min-ACC: the mean of each past task's lowest accuracy since it ended."""
+    return fmean(lowest) if (lowest := _lowest_since_ending(record)) else None
+
+
 def worst_case_acc(record: Record) -> float | None:
-    """De Lange et al.'s WC-ACC: the mean of each past task's lowest accuracy since it ended, and the last's final."""
+    """De Lange et al.'s WC-ACC: as min-ACC, with the last task's final accuracy in the mean too."""
+    lowest = _lowest_since_ending(record)
+    return None if lowest is None else fmean([*lowest, record.accuracy[-1][-1]])
+
+
+def _lowest_since_ending(record: Record) -> list[float] | None:
     if not record.anytime or not _has_every_row(record.accuracy):
         return None
     rows = [*record.accuracy, *(each.accuracy for each in record.anytime)]
-    lowest = [min(row[task] for row in rows if len(row) > task + 1) for task in range(record.tasks - 1)]
-    return fmean([*lowest, record.accuracy[-1][-1]])
+    return [min(row[task] for row in rows if len(row) > task + 1) for task in range(record.tasks - 1)]
+
+
+def last_measured(name: str, record: Record) -> float | None:
+    """The final value of a metric that was taken from the model."""
+    return record.measured[name].values[-1] if name in record.measured else None
 
 
 def drops(matrix: AccuracyMatrix) -> list[float]:
@@ -150,12 +165,12 @@ class Metric:
 
 def _cost(label: str, name: str, unit: float, group: str = "", decimals: int = 1) -> Metric:
     def of(record: Record) -> float | None:
-        return None if record.imported else getattr(record.cost, name) / unit
+        return None if record.imported or (spent := getattr(record.cost, name)) is None else spent / unit
 
     return Metric(label, False, of, group, is_timing=name == "train_seconds", decimals=decimals, is_percent=False)
 
 
-ANYTIME_METRICS = ["anytime_acc", "worst_case_acc"]
+ANYTIME_METRICS = ["anytime_acc", "worst_case_acc", "min_acc"]
 _METRICS = {
     "acc": Metric("Acc", True, lambda record: acc(record.accuracy), words="final accuracy"),
     "aaa": Metric("AAA", True, lambda record: aaa(record.accuracy), words="anytime accuracy"),
@@ -177,6 +192,9 @@ _METRICS = {
     "task_incremental_acc": Metric("Task-IL Acc", True, task_incremental_acc),
     "image_acc": Metric("Acc (images)", True, image_acc),
     "auc": Metric("AUC", True, area_under_curve),
+    "min_acc": Metric("Min Acc", True, min_acc),
+    "probe_acc": Metric("Probed Acc", True, partial(last_measured, "probe_acc")),
+    "flops": _cost("TFLOPs", "flops", 1e12, decimals=3),
 }
 
 
@@ -191,11 +209,14 @@ def metric_names(tasks: int) -> list[str]:
     return [*_METRICS, *after, *(f"past_{name}" for name in after[1:])]
 
 
-def metric(name: str) -> Metric:
+def metric(name: str, records: Iterable[Record] = ()) -> Metric:
+    """The metric of that name. A plug-in's has the heading and the direction that one of `records` gives it."""
     if name in _METRICS:
         return _METRICS[name]
     if not (match := AFTER_TASK.fullmatch(name)):
-        raise unknown_metric(name)
+        own = next((record.measured[name] for record in records if name in record.measured), None)
+        title, higher_is_better = (own.title, own.higher_is_better) if own else (name, True)
+        return Metric(title, higher_is_better, partial(last_measured, name), decimals=3, is_percent=False)
     past_only, task = bool(match[1]), int(match[2])
     return Metric(
         "Past tasks" if past_only else "All tasks",

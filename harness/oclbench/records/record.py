@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, field_validator, model_validator
 
 from oclbench.specs.input_files import ABSENT, InputFiles, present_digest
 from oclbench.specs.runs import DatasetInfo, RunSpec
@@ -69,6 +69,7 @@ class Cost(BaseModel):
     evaluation_seconds: Seconds = 0.0
     images_forward: Count = 0
     images_backward: Count = 0
+    flops: NonNegativeInt | None = None  # of training, if they were counted
     peak_memory_bytes: Count = 0
     kept_bytes: Count = 0
 
@@ -97,6 +98,14 @@ class Anytime(BaseModel):
 
     step: int
     accuracy: Many[Percent]
+
+
+class Measured(BaseModel):
+    """A metric that was taken from the model: after the last task, or after each. None marks no finite value."""
+
+    title: str
+    higher_is_better: bool
+    values: Many[FiniteFloat | None] = Field(min_length=1)
 
 
 class Record(BaseModel):
@@ -133,6 +142,7 @@ class Record(BaseModel):
     class_confusion: Many[Many[Count]] = []  # at the end: true class × predicted class
     within_task: Many[Many[Percent]] = []  # as `accuracy`, with each image's answer chosen among its task's classes
     other_accuracy: dict[str, Many[Many[Percent]]] = {}  # of the method's other predictors, by name
+    measured: dict[str, Measured] = {}
     traces: dict[str, Trace] = {}
     cost: Cost = Cost()
     execution: Execution | None = None

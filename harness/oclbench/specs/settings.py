@@ -46,6 +46,11 @@ def task_sizes(typed: Any) -> tuple[int, ...]:
     return tuple(int(term[2]) for term in terms if term for _ in range(int(term[1] or 1)))
 
 
+def metric_list(typed: Any) -> list[str]:
+    """The names in a value of `measure`, each once and sorted. It is a list, or text such as `flops,probe_acc`."""
+    return sorted(set(map(str, typed) if isinstance(typed, list | tuple) else re.findall(r"[^\s,\[\]]+", str(typed))))
+
+
 def option(
     default: Any,
     description: str,
@@ -121,7 +126,21 @@ class Settings(Options):
     imbalance_ratio: float = option(2.0, "with imbalance, the largest class over the smallest", neutral=True, ge=1)
     blur: float = option(0.0, "the share of a task over which it fades into the next", neutral=True, ge=0, le=1)
     epochs: int = option(1, "passes over each task; only the first fills the buffer", neutral=True, ge=1, le=1000)
+    updates: int = option(
+        1,
+        "times that the method's step is taken on each stream batch, which is stored last",
+        neutral=True,
+        ge=1,
+        le=1000,
+    )
+    first_tasks: int = option(0, "end the run after this many tasks; 0 for all", neutral=True, ge=0)
     evaluate_every: int = option(0, "steps between extra evaluations; 0 for none", neutral=True, ge=0)
+    measure: tuple[str, ...] = option(
+        (), "metrics that are taken during the run: `flops`, `probe_acc` or a plug-in's", neutral=True
+    )
+    train_mask: Literal["none", "seen", "batch"] = option(
+        "none", "the classes that compete in a step: all, those seen so far, or those of its batches", neutral=True
+    )
     mask_unseen: bool = option(False, "in evaluation, never predict a class that has not come yet", neutral=True)
     validation: float = option(
         0.0,
@@ -130,7 +149,16 @@ class Settings(Options):
         ge=0,
         le=0.5,
     )
-    buffer_policy: str = option("reservoir", "what the buffer keeps: `reservoir`, or a plug-in's", neutral=True)
+    held_out: float = option(
+        0.0,
+        "the share of training data that is never trained on, with or without validation",
+        neutral=True,
+        ge=0,
+        le=0.5,
+    )
+    buffer_policy: str = option(
+        "reservoir", "what it keeps: `reservoir`, `class-balanced`, `greedy-balanced`, or a plug-in's", neutral=True
+    )
     batch_size: int = option(10, "stream images in a step", ge=1, le=65536)
     replay_batch: int = option(10, "buffer images in a draw", ge=1, le=65536)
     drop_last: bool = option(False, "drop each task's short last batch")
@@ -182,8 +210,15 @@ class Settings(Options):
             raise ValueError("list the classes by their numbers from 0, as in [2,0,3,1]")
         return value
 
+    @field_validator("measure", mode="before")
+    @classmethod
+    def _read_metrics(cls, value: Any) -> Any:
+        return metric_list(value)
+
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
+        if self.first_tasks > self.tasks:
+            raise ValueError(f"first_tasks is {self.first_tasks}, and there are only {self.tasks} tasks")
         if self.momentum and self.optimiser != "sgd":
             raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
         if self.imbalance == "none" and self.imbalance_ratio != type(self).model_fields["imbalance_ratio"].default:
@@ -197,6 +232,11 @@ class Settings(Options):
         if self.stream != "si-blurry" and (ratios := {"disjoint_ratio", "blurry_ratio"} & self.identity().keys()):
             raise ValueError(f"{min(ratios)} needs stream=si-blurry")
         return self
+
+    @property
+    def untrained_share(self) -> float:
+        """The share of the training images that the stream leaves out. A validation set starts with the held-out."""
+        return max(self.validation, self.held_out)
 
     @property
     def shares_features(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
@@ -21,6 +22,8 @@ FigureKind = Literal[
     "stream",
     "radar",
     "sweep",
+    "anytime",
+    "compute",
     "cost",
     "buffer",
     "class-confusion",
@@ -42,21 +45,26 @@ ILLUSTRATIONS = {
 }
 
 # The metrics that a table may name; `records/metrics.py` computes them.
-COST_METRICS = ("train_seconds", "images_forward", "images_backward", "kept_megabytes")
+FLOPS = "flops"
+COST_METRICS = ("train_seconds", "images_forward", "images_backward", "kept_megabytes", FLOPS)
 METRICS = (
     *("acc", "aaa", "forgetting", "fm", "forgetting_all", "anytime_acc", "worst_case_acc", "past_acc"),
     *("worst_past_acc", "jain_past", "learning_acc", "backward_transfer", "relative_forgetting"),
-    *("task_incremental_acc", "image_acc", "auc", *COST_METRICS),
+    *("task_incremental_acc", "image_acc", "auc", "min_acc", "probe_acc", *COST_METRICS),
 )
 AFTER_TASK = re.compile(r"(past_)?acc_after_task_([1-9]\d*)")
 
 
-def unknown_metric(name: str) -> InputError:
-    return unknown("metric", name, [*METRICS, "acc_after_task_N", "past_acc_after_task_N"])
+def is_built_in_metric(name: str) -> bool:
+    return name in METRICS or bool(AFTER_TASK.fullmatch(name))
+
+
+def unknown_metric(name: str, own: Iterable[str] = ()) -> InputError:
+    return unknown("metric", name, [*METRICS, "acc_after_task_N", "past_acc_after_task_N", *own])
 
 
 def _known_metric(name: str) -> str:
-    if name not in METRICS and not AFTER_TASK.fullmatch(name):
+    if not is_built_in_metric(name):
         raise ValueError(str(unknown_metric(name)).removesuffix("."))
     return name
 
@@ -76,7 +84,7 @@ class FigureStyle(Strict):
     font_size: float | None = Field(None, ge=4, le=24)
     colours: dict[str, str] | None = None  # by row
     rows: Texts | None = None
-    metric: MetricName | None = None  # of `buffer` and `sweep`
+    metric: str | None = None  # of `buffer` and `sweep`
     heading: bool | None = None
     x_label: str | None = None
     y_label: str | None = None
@@ -147,9 +155,9 @@ class Table(Strict):
     caption: str = ""
     protocol: str
     seeds: int = Field(5, ge=1, le=1000)
-    metrics: Annotated[list[MetricName], EachOnce] = Field(min_length=1, fail_fast=True)
+    metrics: Annotated[list[str], EachOnce] = Field(min_length=1, fail_fast=True)  # planning checks the names
     spread: Literal["std", "ci95"] = "std"
-    gains: Annotated[list[MetricName], EachOnce] | None = None  # the metrics that show one; by default, all but costs
+    gains: Annotated[list[str], EachOnce] | None = None  # the metrics that show one; by default, all but costs
     show_cost: bool | None = None  # beside the gains; by default, if a row is an equal-compute control
     figures: Annotated[list[FigureKind], EachOnce] = Field([], fail_fast=True)
     style: FigureStyles = FigureStyles()  # of its figures

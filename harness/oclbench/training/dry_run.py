@@ -26,7 +26,8 @@ from oclbench.training.stream import Rows
 _SIZE = 8
 _WELL_INTO_A_TASK = 1000
 _TINY_NETWORK = {"network": "tiny", "width": 4, "input_size": 0, "precision": "fp32"}
-_PLAIN_STREAM = {"epochs": 1, "validation": 0.0, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
+_PLAIN_STREAM = {"epochs": 1, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
+_ALL_DATA = {"validation": 0.0, "held_out": 0.0, "first_tasks": 0}
 _MOST_STEPS = 8
 _MOST_SIZES = 256
 _STEPS = 4
@@ -46,7 +47,7 @@ class DryRun:
         small = dataclasses.replace(
             setup,
             data=setup.data.model_copy(update={"size": size}),
-            settings=settings.model_copy(update=network | _PLAIN_STREAM),
+            settings=settings.model_copy(update=network | _PLAIN_STREAM | _ALL_DATA),
             backbone=setup.backbone if life_size else None,
         )
         split = Split(pixels, labels)

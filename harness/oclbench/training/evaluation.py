@@ -14,7 +14,9 @@ from oclbench.networks.network import evaluating
 from oclbench.records.record import PREDICTOR_ADVICE
 from oclbench.training.feed import Feed
 from oclbench.training.interface.method import Method, Predictor
-from oclbench.training.randomness import generator
+from oclbench.training.interface.metric import Metric, TestedModel
+from oclbench.training.learner import Learner
+from oclbench.training.randomness import generator, seeded
 from oclbench.training.state.walk import held, settle
 from oclbench.training.stream import Rows
 
@@ -97,6 +99,20 @@ def class_confusion(labels: Rows, predicted: Rows, classes: int) -> list[list[in
         np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1).tolist()
     )
     return counts
+
+
+def measured(metric: type[Metric], learner: Learner, test: Feed, rows: Rows) -> float | None:
+    """The metric's value for the learner as it is now, given the test rows so far. None if that is not finite."""
+    context, size = learner.context, batch_size_for(learner.context.spec.setup.data.size)
+    streamed = np.unique(np.concatenate([each for phase in learner.stream.phases[: context.task] for each in phase]))
+    purpose = f"{metric.name} after task {context.task}"
+    augment = context.augmentation(learner.method.settings.augmentation, purpose)
+    with seeded(context.spec.seed, purpose, context.device), predicting(learner.method) as predict:
+        model = TestedModel(
+            learner.method.network, predict, augment, (learner.feed, mixed(streamed)), (test, rows), size
+        )
+        value = float(metric().measure(model))
+    return value if np.isfinite(value) else None
 
 
 @contextmanager

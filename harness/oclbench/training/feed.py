@@ -11,6 +11,7 @@ import torch
 from oclbench.data.store import Split
 from oclbench.networks import Standardise
 from oclbench.networks.known_images import known
+from oclbench.networks.network import COMPETING
 from oclbench.specs.settings import Settings
 from oclbench.training.device import has_room, upload
 from oclbench.training.graphs.tape import decide
@@ -57,7 +58,10 @@ class Feed:
         if self._features is not None:
             images = known(images, self._features.index_select(0, index))
         tasks = None if self._task_of_class is None else self.tasks(rows)
-        return Batch(images, self._device_labels.index_select(0, index), rows, tasks)
+        labels = self._device_labels.index_select(0, index)
+        if (competing := COMPETING.get()) is not None:
+            competing.index_fill_(0, labels, True)
+        return Batch(images, labels, rows, tasks)
 
     def tasks(self, rows: Rows) -> Rows:
         if self._task_of_class is None:

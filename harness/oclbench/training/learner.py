@@ -12,9 +12,11 @@ from oclbench.data.store import Dataset
 from oclbench.networks import Network
 from oclbench.networks.architecture import Pixels
 from oclbench.networks.hooks import count_hooks
-from oclbench.networks.network import IN_STEP, tolerate_lone_values
+from oclbench.networks.network import COMPETING, IN_STEP, mask_logits, tolerate_lone_values
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.training.device import upload
 from oclbench.training.feed import Feed
+from oclbench.training.graphs.tape import decide
 from oclbench.training.interface.buffer import Buffer
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
@@ -36,6 +38,8 @@ from oclbench.training.traces import Meter, Tracer
 def _metered_network(setup: Setup, device: torch.device, meter: Meter) -> Network:
     network = network_of(setup).to(device)
     network.body.register_forward_hook(meter)
+    if setup.settings.train_mask != "none":
+        network.head.register_forward_hook(mask_logits)
     return network
 
 
@@ -53,6 +57,8 @@ class Learner:
         policy = Registry(spec.setup.plugins).buffer_policies[settings.buffer_policy]
         with seeded(spec.seed, "policy", device):
             buffer = Buffer(spec.setup.buffer, self.feed, spec.seed, settings.batch_size, policy)
+        if settings.updates > 1:
+            buffer.is_closed = False
         with seeded(spec.seed, "network", device):
             new_network = partial(_metered_network, spec.setup, device, self.meter)
             lent = self.stream, self.feed, new_network(), buffer, self.tracer, task_classes.to(device), new_network
@@ -93,13 +99,26 @@ class Learner:
         return sum(map(len, self.stream.phases[: self.context.task])) + self.context.step_in_task
 
     def step(self, rows: Rows) -> None:
-        outside = IN_STEP.set(True)
-        try:
-            with self._metered():
-                self.tracer.add("loss", self.method.step(self.feed.batch(rows)))
-        finally:
-            IN_STEP.reset(outside)
+        """Takes all the updates for one stream batch."""
+        updates = self.method.settings.updates
+        for left in reversed(range(updates)):
+            if updates > 1:
+                self.method.buffer.is_closed = left > 0
+            outside, unmasked = IN_STEP.set(True), COMPETING.set(self._competing())
+            try:
+                with self._metered():
+                    self.tracer.add("loss", self.method.step(self.feed.batch(rows)))
+            finally:
+                IN_STEP.reset(outside)
+                COMPETING.reset(unmasked)
         self.count_step()
+
+    def _competing(self) -> torch.Tensor | None:
+        """The classes that compete before the step has read a batch. The feed adds those of each that it reads."""
+        mask, device = self.method.settings.train_mask, self.context.device
+        if mask == "seen":
+            return upload(decide(lambda: self.stream.first_steps < self.steps_taken), device).clone()
+        return torch.zeros(self.method.classes, dtype=torch.bool, device=device) if mask == "batch" else None
 
     def count_step(self) -> None:
         context = self.context

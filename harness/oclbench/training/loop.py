@@ -1,17 +1,18 @@
 """The training loop."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from oclbench.data.store import Dataset
-from oclbench.records.record import MOST_CLASSES_CONFUSED, Anytime, Cost, Record, keeps_confusion
+from oclbench.records.record import MOST_CLASSES_CONFUSED, Anytime, Cost, Measured, Record, keeps_confusion
 from oclbench.specs.input_files import require_unchanged
 from oclbench.specs.runs import RunSpec
+from oclbench.specs.tables import FLOPS
 from oclbench.training.device import choose_kernels, clock, peak_memory, reset_peak_memory
 from oclbench.training.evaluation import (
     MAIN,
@@ -22,14 +23,17 @@ from oclbench.training.evaluation import (
     batch_size_for,
     class_confusion,
     classify,
+    measured,
     mixed,
     tally,
 )
 from oclbench.training.feed import Feed
+from oclbench.training.flops import Flops
 from oclbench.training.graphs.steps import GraphedSteps
 from oclbench.training.interface.method import Method
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
+from oclbench.training.registry import metrics_of
 from oclbench.training.state.snapshots import SnapshotError
 from oclbench.training.state.walk import kept_bytes
 from oclbench.training.stream import Rows
@@ -56,6 +60,9 @@ class Run:
         self.anytime: list[Anytime] = []
         self.graphs: GraphedSteps | None = None
         self.cost = Cost()
+        self._flops = Flops() if FLOPS in spec.setup.settings.measure else None
+        self._metrics = metrics_of(spec.setup)
+        self._measured_values: dict[str, list[float | None]] = {name: [] for name in self._metrics}
         self._answers: Answers = {}  # so far, in an evaluation that has paused
         self._class_confusion: list[list[int]] = []
         self._divergence: str | None = None
@@ -95,7 +102,11 @@ class Run:
         self._start_clock()
         if at % window == 0:
             learner.feed.prefetch(np.concatenate(batches[at : at + 2 * window]))
-        (self.graphs or learner).step(rows)
+        if self._flops and self._flops.counts_step(self.cost.steps, learner.stream.steps):
+            with self._flops.counting(learner.meter, is_step=True):
+                (self.graphs.eager_step if self.graphs else learner.step)(rows)
+        else:
+            (self.graphs or learner).step(rows)
         self.cost.steps += 1
         ends_window = (at + 1) % window == 0 or at + 1 == len(batches)
         if ends_window and not learner.tracer.flush(self.cost.steps):
@@ -103,7 +114,8 @@ class Run:
 
     def _end_task(self) -> None:
         self._start_clock()
-        self.learner.end_task()
+        with self._flops.counting(self.learner.meter, is_step=False) if self._flops else nullcontext():
+            self.learner.end_task()
 
     @property
     def _share(self) -> float:
@@ -118,13 +130,15 @@ class Run:
         """All that a checkpoint holds. The time until the next step, which is spent saving this, is off the clock."""
         return {
             "id": self.spec.id,
-            "cost": self._measured().model_dump(),
+            "cost": self._total_cost().model_dump(),
             "learner": self.learner.snapshot(),
             "traces": self.learner.tracer.snapshot(),
             "evaluations": [dict(vars(evaluation)) for evaluation in self.evaluations],
             "anytime": [each.model_dump() for each in self.anytime],
             "answers": self._answers,
             "class_confusion": self._class_confusion,
+            "measured": self._measured_values,
+            "flops": self._flops and asdict(self._flops),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -136,6 +150,7 @@ class Run:
         self.evaluations = [Evaluation(**values) for values in state["evaluations"]]
         self.anytime = [Anytime(**values) for values in state.get("anytime", [])]
         self._answers, self._class_confusion = state.get("answers", {}), state.get("class_confusion", [])
+        self._measured_values, self._flops = state.get("measured", {}), self._flops and Flops(**state["flops"])
         self.cost = Cost(**state["cost"])
 
     def _start_clock(self) -> None:
@@ -160,17 +175,34 @@ class Run:
         task, steps, every = self.learner.context.task, self.cost.steps, self.spec.setup.settings.evaluate_every
         if len(self.evaluations) < task:
             evaluation = yield from self._evaluate(task, must_pause)
-            is_kept = keeps_confusion(task, len(self.learner.stream.phases))
+            settings = self.spec.setup.settings
+            is_kept = keeps_confusion(task, len(self.learner.stream.phases)) and not settings.first_tasks
             self.evaluations.append(evaluation if is_kept else replace(evaluation, task_confusion=[]))
         elif every and len(self.anytime) < steps // every:
             evaluation = yield from self._evaluate(task + 1, must_pause)
             self.anytime.append(Anytime(step=steps, accuracy=[round(each, 4) for each in evaluation.accuracy]))
+        if self._metrics and task and not self.learner.context.step_in_task:
+            yield from self._measure(task)
+
+    def _measure(self, task: int) -> Iterator[float]:
+        """Takes the metrics that are due after `task`. One can take minutes, so the state may be saved before it."""
+        stream = self.learner.stream
+        for name, metric in self._metrics.items():
+            due = task if metric.after_every_task else int(task == len(stream.phases))
+            if len(self._measured_values[name]) < due:
+                yield self._share
+                started, rows = clock(self.device), self._test_rows(stream.tasks_seen(task))
+                self._measured_values[name].append(measured(metric, self.learner, self.test, rows))
+                self.cost.evaluation_seconds += clock(self.device) - started
+
+    def _test_rows(self, seen: int) -> Rows:
+        return mixed(np.flatnonzero(self.learner.stream.task_of_class[self.test.labels] < seen))
 
     def _evaluate(self, phases: int, must_pause: Callable[[], bool]) -> Generator[float, None, Evaluation]:
         self._stop_clock()
         method, stream, size = self.learner.method, self.learner.stream, self.spec.setup.data.size
         seen = stream.tasks_seen(phases)
-        rows = mixed(np.flatnonzero(stream.task_of_class[self.test.labels] < seen))
+        rows = self._test_rows(seen)
         while True:
             started, left = clock(self.device), rows[len(self._answers.get(MAIN, ())) :]
             found = classify(method, self.test, left, batch_size_for(size), stream.task_of_class, seen, must_pause)
@@ -189,7 +221,7 @@ class Run:
         main = tallies.pop(MAIN)
         return replace(main, other_accuracy={name: each.accuracy for name, each in tallies.items()})
 
-    def _measured(self) -> Cost:
+    def _total_cost(self) -> Cost:
         self._stop_clock()
         return Cost(
             steps=self.cost.steps,
@@ -197,6 +229,7 @@ class Run:
             evaluation_seconds=round(self.cost.evaluation_seconds, 3),
             images_forward=self.learner.meter.forward,
             images_backward=self.learner.meter.backward,
+            flops=self._flops.total(self.learner.meter, self.cost.steps) if self._flops else None,
             peak_memory_bytes=max(self.cost.peak_memory_bytes, peak_memory(self.device)),
             kept_bytes=kept_bytes(self.learner.method, 3 * self.spec.setup.data.size**2),
         )
@@ -220,5 +253,10 @@ class Run:
             class_correct=[evaluation.class_correct for evaluation in self.evaluations],
             class_total=np.bincount(self.test.labels, minlength=self.spec.setup.data.classes).tolist(),
             traces=self.learner.tracer.traces,
-            cost=self._measured(),
+            measured={
+                name: Measured(title=each.title or name, higher_is_better=each.higher_is_better, values=values)
+                for name, each in self._metrics.items()
+                if (values := self._measured_values[name])
+            },
+            cost=self._total_cost(),
         )

@@ -88,6 +88,9 @@ class Pair(Method):
                     self._turns[kind.name] = Turns(add_on)
                 self._set_up(add_on)
         self._watch(host, list(self._turns.values()))
+        if any(turns.defines("choose") for turns in self._turns.values()):
+            for learner in self._learners:
+                learner.offer_choices()
 
     def _set_up(self, add_on: AddOn) -> None:
         """Sets an add-on up, and refuses if it adds weights that an earlier add-on's copy of the network lacks."""
@@ -133,7 +136,7 @@ class Pair(Method):
         return cls.host_class.idle_steps(options, task)
 
     def step(self, batch: Batch) -> Tensor:
-        return self._step_within(list(self._turns.values()), batch)
+        return self._step_within(list(self._turns.values()), batch, store=not self.buffer.is_closed)
 
     def _step_within(self, stack: list[Turns], batch: Batch, *, store: bool = True) -> Tensor:
         """Takes the host's step inside the add-ons of `stack`, each of which surrounds those before it."""
@@ -193,6 +196,8 @@ class Pair(Method):
             title = turns.add_on.title
             if turns.add_on.reads_buffer and not self.buffer:
                 return f"{title} reads the buffer, and {self.host.title} stores nothing there."
+            if turns.defines("choose") and self.buffer and not self._learners[-1].has_offered_choice:
+                return f"{title} chooses what is replayed, and {self.host.title} draws nothing at random to replay."
             if turns.defines("loss") and not self._learners[-1].has_updated:
                 return (
                     f"{title} adds a loss, and a step of {self.host.title} has none to add it to: it calls "

@@ -1,4 +1,4 @@
-"""Finds methods, add-ons, networks and buffer policies by name. Any such class with a `name` is one."""
+"""Finds methods, add-ons, networks, buffer policies and metrics by name. Any such class with a `name` is one."""
 
 import pkgutil
 import re
@@ -16,7 +16,8 @@ from oclbench.networks import architecture as built_in_networks
 from oclbench.networks.pretrained.bodies import pretrained_network
 from oclbench.specs.plugins import OFFERED, Plugin, installed_plugin
 from oclbench.specs.runs import Setup
-from oclbench.specs.settings import Options
+from oclbench.specs.settings import Options, Settings
+from oclbench.specs.tables import FLOPS, METRICS
 from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
@@ -25,11 +26,18 @@ from oclbench.training.interface import buffer
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.buffer import BufferPolicy
 from oclbench.training.interface.method import Method
+from oclbench.training.interface.metric import Metric
 from oclbench.training.pair import paired, split_pair
 
 ENTRY_POINTS = "oclbench.plugins"
 _PACKAGE = "oclbench_methods"
-_KINDS: dict[type, str] = {Method: "method", AddOn: "add-on", Architecture: "network", BufferPolicy: "buffer policy"}
+_KINDS: dict[type, str] = {
+    Method: "method",
+    AddOn: "add-on",
+    Architecture: "network",
+    BufferPolicy: "buffer policy",
+    Metric: "metric",
+}
 
 Part = TypeVar("Part")
 
@@ -61,6 +69,11 @@ class Registry:
     def buffer_policies(self) -> dict[str, type[BufferPolicy]]:
         return _defined(buffer, BufferPolicy) | self._plugged_in(BufferPolicy)
 
+    @property
+    def metrics(self) -> dict[str, type[Metric]]:
+        """Those that are taken from the model."""
+        return _built_in_metrics() | self._plugged_in(Metric)
+
     def given(self, kind: type) -> list[str]:
         """The names from plug-ins that the user handed over, and not from those that happen to be installed."""
         return [name for plugin in self.plugins if not plugin.is_installed for name in parts_of(plugin, kind)]
@@ -90,10 +103,13 @@ class Registry:
             method = paired(method, self.find_add_on(name))
         return method
 
-    def plugins_defining(self, method: type[Method], network: str, policy: str) -> tuple[Plugin, ...]:
+    def plugins_defining(self, method: type[Method], settings: Settings | None = None) -> tuple[Plugin, ...]:
+        """Those that define the method's parts, or what the settings name."""
         host, add_ons = split_pair(method)
-        wanted: list[tuple[type, str]] = [(Method, host.name), (Architecture, network), (BufferPolicy, policy)]
-        wanted += [(AddOn, add_on.name) for add_on in add_ons]
+        wanted: list[tuple[type, str]] = [(Method, host.name), *((AddOn, add_on.name) for add_on in add_ons)]
+        if settings:
+            wanted += [(Architecture, settings.network), (BufferPolicy, settings.buffer_policy)]
+            wanted += [(Metric, name) for name in settings.measure]
         return tuple(each for each in self.plugins if any(name in parts_of(each, kind) for kind, name in wanted))
 
     def with_plugin(self, plugin: Plugin) -> "Registry":
@@ -117,6 +133,7 @@ class Registry:
             AddOn: built_in_add_ons(),
             Architecture: _defined(built_in_networks, Architecture),
             BufferPolicy: _defined(buffer, BufferPolicy),
+            Metric: METRICS,
         }
         owners = {spelling_key(name): f"a built-in {_KINDS[kind]}" for name in built_in[kind]}
         for other in self.plugins:
@@ -195,6 +212,11 @@ def built_in_add_ons() -> dict[str, type[AddOn]]:
     return _in_package(f"{_PACKAGE}.add_ons", AddOn)
 
 
+@cache
+def _built_in_metrics() -> dict[str, type[Metric]]:
+    return _in_package(f"{_PACKAGE}.metrics", Metric)
+
+
 def _in_package(package: str, kind: type[Part]) -> dict[str, type[Part]]:
     found: dict[str, type[Part]] = {}
     for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
@@ -207,6 +229,10 @@ def _in_package(package: str, kind: type[Part]) -> dict[str, type[Part]]:
 
 def method_of(setup: Setup) -> type[Method]:
     return Registry(setup.plugins).find_method(setup.method)
+
+
+def metrics_of(setup: Setup) -> dict[str, type[Metric]]:
+    return {name: Registry(setup.plugins).metrics[name] for name in setup.settings.measure if name != FLOPS}
 
 
 def network_of(setup: Setup) -> Network:

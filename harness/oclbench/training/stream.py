@@ -1,5 +1,7 @@
 """The class-incremental stream: which classes form each task, and the order of their samples."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +18,7 @@ class Stream:
     """A run's batches, task by task. They depend on the seed and the data alone, so methods' runs are paired."""
 
     def __init__(self, spec: RunSpec, labels: Labels, *, all_at_once: bool = False) -> None:
-        setup, settings = spec.setup, spec.setup.settings
+        setup, settings, self._labels = spec.setup, spec.setup.settings, labels
         order = np.array(setup.numbering or range(setup.data.classes))
         if settings.class_order == "shuffled":
             np.random.RandomState(spec.seed).shuffle(order)  # the legacy generator gives the authors' orders
@@ -24,7 +26,7 @@ class Stream:
             order = order[list(settings.class_order)]
 
         rows = _training_rows(labels, order, settings)
-        rows = rows[~is_held_out(labels, settings.validation)[rows]]
+        rows = rows[~is_held_out(labels, settings.untrained_share)[rows]]
         if settings.stream == "si-blurry":
             groups = si_blurry(rows, labels, order, settings, generator(spec.seed, "si-blurry"))
             self.task_of_class = first_tasks(groups, labels, len(order))
@@ -32,10 +34,13 @@ class Stream:
             tasks = np.repeat(np.arange(settings.tasks), _classes_by_task(settings, len(order)))
             self.task_of_class = tasks[np.argsort(order)]
             groups = [rows[self.task_of_class[labels[rows]] == task] for task in range(settings.tasks)]
-        self.class_order = [order[self.task_of_class[order] == task] for task in range(settings.tasks)]
+        groups = groups[: settings.first_tasks or None]
+        self.class_order = [order[self.task_of_class[order] == task] for task in range(len(groups))]
 
         shuffle = generator(spec.seed, "stream")
-        groups = [shuffle.permutation(group) for group in ([rows] if all_at_once else groups)]
+        groups = [
+            shuffle.permutation(group) for group in ([np.sort(np.concatenate(groups))] if all_at_once else groups)
+        ]
         if settings.blur:
             groups = _blurred(groups, settings.blur, generator(spec.seed, "blur"))
         self.sizes = [len(group) for group in groups]
@@ -45,6 +50,15 @@ class Stream:
         for _ in range(settings.epochs - 1):
             for batches, group in zip(self.phases, groups, strict=True):
                 batches += _batches(again.permutation(group), settings)
+
+    @cached_property
+    def first_steps(self) -> Rows:
+        """The step in which each class first comes, from 0. It is past the end for a class that never does."""
+        batches = [rows for phase in self.phases for rows in phase]
+        steps = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+        first = np.full(len(self.task_of_class), len(batches))
+        np.minimum.at(first, self._labels[np.concatenate(batches)], steps)
+        return first
 
     def tasks_seen(self, phases_done: int) -> int:
         return phases_done * len(self.class_order) // len(self.phases)
@@ -74,15 +88,15 @@ def untrained_task(stream: Stream, settings: Settings, idle_steps: list[int]) ->
 
 def expected_steps(settings: Settings, data: DatasetInfo) -> float:
     """The stream's length without its labels, as if all classes were of one size."""
-    kept = (1 - settings.validation) * float(np.mean(_class_shares(settings, data.classes)))
+    kept = (1 - settings.untrained_share) * float(np.mean(_class_shares(settings, data.classes)))
+    kept *= settings.first_tasks / settings.tasks or 1
     return settings.epochs * kept * data.train_images / settings.batch_size
 
 
 def smallest_task(settings: Settings, data: DatasetInfo) -> int:
     """A lower bound on a task's images: as if all its classes were as thin as the thinnest."""
-    per_task = (
-        int(data.train_images * (1 - settings.validation)) * fewest_classes(settings, data.classes) // data.classes
-    )
+    trained = int(data.train_images * (1 - settings.untrained_share))
+    per_task = trained * fewest_classes(settings, data.classes) // data.classes
     return int(per_task * _class_shares(settings, data.classes).min())
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from oclbench.networks import Network
+from oclbench.support.errors import SetupError
 from oclbench.training.device import CPU
 from oclbench.training.interface.add_on import AddOn, Pass, Update
 from oclbench.training.interface.augmentation import Augmentation
@@ -21,6 +23,7 @@ from oclbench.training.randomness import (
     set_torch_random_state,
     torch_random_state,
 )
+from oclbench.training.stream import Rows
 
 
 class Turns:
@@ -64,11 +67,24 @@ def _global_state(device: torch.device) -> dict[str, Any]:
 
 
 class Altered:
-    """The images of one step, as the add-ons alter them. Peers ask for the same ones in the same order."""
+    """The samples of one step, as the add-ons choose and alter them. Peers ask for the same ones in the same order."""
 
     def __init__(self, turns: Sequence[Turns]) -> None:
         self._turns = [each for each in turns if each.defines("alter")]
+        self._choosers = [each for each in turns if each.defines("choose")]
         self._made: list[Tensor] = []
+        self._chosen: dict[int, Rows] = {}
+
+    def chosen(self, candidates: Rows, count: int, number: int, network: Network) -> Rows:
+        """The slots that are replayed in the step's draw of that `number`. The last add-on that chooses decides."""
+        if number not in self._chosen:
+            turns = self._choosers[-1]
+            with turns.taken(network):
+                slots = np.asarray(turns.add_on.choose(candidates, count))
+            if slots.shape != (count,) or slots.dtype.kind not in "iu" or not np.isin(slots, candidates).all():
+                raise SetupError(f"{turns.add_on.title}'s `choose` must return `count` of its `candidates`.")
+            self._chosen[number] = slots.astype(np.int64)
+        return self._chosen[number]
 
     def __call__(self, batch: Batch, number: int) -> Batch:
         if not self._turns:
@@ -96,6 +112,8 @@ class _Step:
 class Watcher:
     """Follows a host through a step, and adds the add-ons' losses to each of its updates."""
 
+    has_offered_choice = False
+
     def __init__(self, host: Method, turns: list[Turns], augment: Augmentation) -> None:
         self.host = host
         self.turns = turns
@@ -107,6 +125,16 @@ class Watcher:
         for optimiser in {value for value in vars(host).values() if isinstance(value, torch.optim.Optimizer)}:
             if any(each is host.network.head.weight for group in optimiser.param_groups for each in group["params"]):
                 optimiser.register_step_pre_hook(self._before_update)
+
+    def offer_choices(self) -> None:
+        """Has the add-ons choose the samples of the host's random draws."""
+        self.host.buffer.on_draw, self.has_offered_choice = self._chosen, False
+
+    def _chosen(self, slots: Rows, candidates: Rows) -> Rows:
+        if not (step := self._step):
+            return slots
+        self.has_offered_choice = True
+        return step.altered.chosen(candidates, len(slots), step.draws, self.host.network) if len(slots) else slots
 
     def step(self, batch: Batch, altered: Altered, peers: Sequence["Watcher"] = (), *, store: bool) -> Tensor:
         self._step = _Step(altered(batch, 0), batch[:0], altered, list(peers))

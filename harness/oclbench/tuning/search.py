@@ -181,10 +181,9 @@ def _outputs(setup: Setup) -> Iterator[torch.Tensor]:
     learner = DryRun(small, method, CPU).learner
     for task, batches in enumerate(learner.stream.phases):
         for step, rows in enumerate(islice(cycle(batches), steps)):
-            with seeded(step, f"step of task {task}", CPU):
-                loss = learner.method.step(learner.feed.batch(rows))
-            learner.count_step()
-            yield loss
+            with seeded(step, f"step of task {task}", CPU), learner.tracer.diverted() as traced:
+                learner.step(rows)
+            yield from (values for name, values, _ in traced if name == "loss")
         learner.context.step_in_task = len(batches)  # or the method may leave out its training at the task's end
         with seeded(task, "end of a task", CPU):
             learner.end_task()

@@ -95,6 +95,13 @@ class GraphedSteps:
         for name, values, at in traced:
             learner.tracer.add(name, values, at)
 
+    def eager_step(self, rows: Rows) -> None:
+        """A step that is never replayed. A graph whose check it interrupts is captured again."""
+        if self._expected:
+            self._captured, self._has_tried = None, False
+            self._expected.clear()
+        self._learner.step(rows)
+
     def _steady_batches(self) -> Sequence[Rows]:
         """The batches to check a graph on, if now is the time to capture one. Each stage has one try."""
         context, method = self._learner.context, self._learner.method

@@ -18,6 +18,7 @@ from oclbench.training.interface.buffer import BufferView
 from oclbench.training.interface.method import Method, Module, Predictor
 from oclbench.training.interface.part import Context, Part
 from oclbench.training.randomness import generator
+from oclbench.training.stream import Rows
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Pass:
 class Update:
     """What an add-on's `loss` sees of one update of the host.
 
-    `images`, `views`, `labels`, `features` and `logits` have a row for each sample of the host's forward passes.
+    Its tensors have a row for each sample of the host's forward passes.
 
     Attributes:
         batch: The stream batch.
@@ -62,6 +63,16 @@ class Update:
     def labels(self) -> Tensor:
         """Their labels."""
         return _joined([each.batch.labels for each in self._passes])
+
+    @cached_property
+    def slots(self) -> Tensor:
+        """The buffer slot that each was replayed from, or −1 if it comes from the stream."""
+        return _joined([each.batch.slots for each in self._passes])
+
+    @property
+    def is_replayed(self) -> Tensor:
+        """Whether each comes from the buffer."""
+        return self.slots >= 0
 
     @cached_property
     def views(self) -> Tensor:
@@ -148,6 +159,10 @@ class AddOn(Part):
         Passes that are made here do move BatchNorm's statistics.
         """
         return host_step(batch)
+
+    def choose(self, candidates: Rows, count: int) -> Rows:
+        """The `count` slots that the host replays, where it would draw them at random from the slots `candidates`."""
+        return self.random.choice(candidates, count, replace=False)
 
     def alter(self, images: Tensor) -> Tensor:
         """Changes what the host gets in a step: its stream batch, and each draw. The buffer keeps the originals."""

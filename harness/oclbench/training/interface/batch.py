@@ -27,6 +27,12 @@ class Batch:
     _rows: Rows
     _tasks: Rows | None
     extras: dict[str, Tensor] = field(default_factory=dict)
+    _slots: Tensor | None = None
+
+    @property
+    def slots(self) -> Tensor:
+        """The buffer slot that each sample was taken from, or −1 for one from the stream."""
+        return torch.full_like(self.labels, -1) if self._slots is None else self._slots
 
     @property
     def tasks(self) -> Rows:
@@ -53,6 +59,7 @@ class Batch:
             np.concatenate([self._rows, other._rows]),
             None if self._tasks is None or other._tasks is None else np.concatenate([self._tasks, other._tasks]),
             {name: torch.cat([self.extras[name], other.extras[name]]) for name in shared},
+            None if self._slots is None and other._slots is None else torch.cat([self.slots, other.slots]),
         )
 
     def __getitem__(self, chosen: "slice | np.ndarray") -> "Batch":
@@ -65,9 +72,11 @@ class Batch:
             self._rows[positions],
             None if self._tasks is None else self._tasks[positions],
             {name: values[on_device] for name, values in self.extras.items()},
+            None if self._slots is None else self._slots[on_device],
         )
 
     def select(self, positions: Tensor) -> "Batch":
         """The samples at positions that are on the device. The result has no `tasks`, and cannot be stored."""
         extras = {name: values.index_select(0, positions) for name, values in self.extras.items()}
-        return Batch(self.images[positions], self.labels[positions], np.full(len(positions), -1), None, extras)
+        unknown = np.full(len(positions), -1)
+        return Batch(self.images[positions], self.labels[positions], unknown, None, extras, self.slots[positions])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oclbench.data.canonical import Labels
@@ -71,6 +72,56 @@ class GreedyBalanced(BufferPolicy):
         return int(slots[int(offer.chance * len(slots))])
 
 
+class ClassBalanced(BufferPolicy):
+    """Keeps a uniform sample of each class, in equal shares (Chrysakis and Moens, ICML 2020).
+
+    A class grows at the cost of a largest one until it is as large. From then on it is a reservoir.
+    """
+
+    name = "class-balanced"
+
+    def __init__(self) -> None:
+        self._lost: dict[int, int] = {}  # how many of each class's samples were dropped or evicted
+
+    def evict(self, offer: Offer) -> int | None:
+        labels = offer.stored_labels
+        counts = np.bincount(labels, minlength=offer.label + 1)
+        lost = self._lost.get(offer.label, 0)
+        if not lost and counts[offer.label] < counts.max():
+            slots = np.flatnonzero(counts[labels] == counts.max())
+            position = int(offer.chance * len(slots))
+        else:
+            slots = np.flatnonzero(labels == offer.label)
+            position = int(offer.chance * (len(slots) + lost + 1))
+        slot = int(slots[position]) if position < len(slots) else None
+        loser = offer.label if slot is None else int(labels[slot])
+        self._lost[loser] = self._lost.get(loser, 0) + 1
+        return slot
+
+
+class SlotValues:
+    """A number for each slot of the buffer, such as a loss or an age. Read and write it as a NumPy array.
+
+    A slot goes back to the initial value when a new sample takes it.
+    """
+
+    def __init__(self, buffer: "Buffer", initial: float) -> None:
+        self._buffer, self._initial = buffer, initial
+        self._values, self._rows = np.zeros(0), np.zeros(0, np.int64)
+
+    def _current(self) -> NDArray[np.float64]:
+        before, self._rows = self._rows, self._buffer.rows
+        kept = np.where(before == self._rows[: len(before)], self._values, self._initial)
+        self._values = np.concatenate([kept, np.full(len(self._rows) - len(kept), self._initial)])
+        return self._values
+
+    def __getitem__(self, slots: Any) -> Any:
+        return self._current()[slots]
+
+    def __setitem__(self, slots: Any, values: Any) -> None:
+        self._current()[slots] = values
+
+
 class Buffer:
     """The replay buffer: by default, a uniform sample of all that was added. `len()` counts its samples.
 
@@ -78,9 +129,10 @@ class Buffer:
         capacity: The most samples that it holds.
     """
 
-    # Set on the buffer of an add-on's host alone, so that other checkpoints keep their keys.
+    # Set only on the buffers that need them, so that other checkpoints keep their keys.
     is_closed = False
     on_take: Callable[[Batch], Batch] | None = None
+    on_draw: Callable[[Rows, Rows], Rows] | None = None
     before_add: Callable[[], None] | None = None
 
     def __init__(
@@ -159,22 +211,32 @@ class Buffer:
         if count > self._held:
             count = len(self)
         if cover_classes:
-            return self.take(decide(lambda: self._covering_order()[:count]))
-        return self.take(decide(lambda: self._draws.choice(len(self), count, replace=False)))
+            slots = decide(lambda: self._covering_order()[:count])
+        else:
+            slots = decide(lambda: self._draws.choice(len(self), count, replace=False))
+        return self.take(slots, drawn_from=np.arange(len(self)) if self.on_draw else None)
 
     def _covering_order(self) -> Rows:
         slots = self._draws.permutation(len(self))
         _, firsts = np.unique(self._feed.labels[self._rows[slots]], return_index=True)
         return np.concatenate([slots[np.sort(firsts)], np.delete(slots, firsts)])
 
-    def take(self, slots: Rows) -> Batch:
-        """The samples in the given slots, each below `len(buffer)`."""
+    def take(self, slots: Rows, *, drawn_from: Rows | None = None) -> Batch:
+        """The samples in the given slots, each below `len(buffer)`.
+
+        If they were drawn at random, give the slots that they were `drawn_from`, so that an add-on can choose others.
+        """
+        if self.on_draw and drawn_from is not None:
+            slots = self.on_draw(slots, drawn_from)
         batch = self._feed.batch(decide(lambda chosen: self._rows[: len(self)][chosen], slots))
-        if self._extras:
-            index = upload(slots, self._feed.device)
-            extras = {name: values.index_select(0, index) for name, values in self._extras.items()}
-            batch = dataclasses.replace(batch, extras=extras)
+        index = upload(slots, self._feed.device)
+        extras = {name: values.index_select(0, index) for name, values in self._extras.items()}
+        batch = dataclasses.replace(batch, extras=extras, _slots=index)
         return self.on_take(batch) if self.on_take else batch
+
+    def new_values(self, initial: float = 0.0) -> SlotValues:
+        """For `setup`: a number for each slot, which starts at `initial` for each new sample."""
+        return SlotValues(self, float(initial))
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
         """All its samples, in batches. In a step, this needs `Need.BUFFER_PASS`."""
