@@ -63,6 +63,6 @@ def test_each_entry_says_how_it_departs_and_what_it_was_checked_against():
 
 
 def test_each_metric_is_defined():
-    definitions = (ROOT / "docs/reports.md").read_text(encoding="utf-8")
+    definitions = (ROOT / "docs/reference.md").read_text(encoding="utf-8").partition("<!-- generated: metrics")[0]
     names = {re.sub(r"\d+$", "J", name) for name in metric_names(2)}
     assert [name for name in names if f"`{name}`" not in definitions] == []
