@@ -78,11 +78,12 @@ def floor(case, device, wrap=lambda network: network):
     backward_passes = setup.settings.tasks if case.method == "fairocl" else 1
     network = wrap(network_of(setup).to(device))
     teacher = deepcopy(network).requires_grad_(False) if case.method in ("er-mkd", "fairocl") else None
-    optimiser = torch.optim.Adam(network.parameters(), setup.settings.lr, fused=True)
+    kind = torch.optim.SGD if setup.settings.optimiser == "sgd" else torch.optim.Adam
+    optimiser = kind(network.parameters(), setup.settings.lr, fused=True)
     images = torch.rand(max(sizes), 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
     labels = torch.arange(max(sizes), device=device) % 10
 
-    def step():
+    def update():
         if teacher:
             teacher(images)
         optimiser.zero_grad()
@@ -91,6 +92,10 @@ def floor(case, device, wrap=lambda network: network):
             torch.autograd.grad(loss, list(network.parameters()), retain_graph=True)
         loss.backward()
         optimiser.step()
+
+    def step():
+        for _ in range(setup.settings.updates):
+            update()
 
     return step
 

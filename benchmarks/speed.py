@@ -41,6 +41,12 @@ def against_floor(slots, rounds):
         show(f"{method}, {case.setup.settings.network}: our step over the floor", race.ratio("ours", "floor"))
 
 
+def survey(slots, rounds):
+    case = Case("er", "survey", "cifar100", 2000)
+    race = Race({"ours": (ours, case), "floor": (floor, case)}, slots[:1], rounds)
+    show("er under the survey's protocol: our step over the floor", race.ratio("ours", "floor"))
+
+
 def count_operations(slots, _rounds):
     for method in ("er", "der++", "er-mkd"):
         show(f"{method}: operations in a step", f"{operations(Case(method), slots[0].device):,}")
@@ -164,6 +170,7 @@ def start(slots, rounds):
 
 SECTIONS = {
     "floor": against_floor,
+    "survey": survey,
     "operations": count_operations,
     "gram": gram_matrix,
     "avalanche": against_avalanche,

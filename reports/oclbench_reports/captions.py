@@ -11,7 +11,16 @@ from oclbench.records.statistics import LEVEL, SIGNIFICANT
 from oclbench.support import wording
 from oclbench.support.values import short_value
 from oclbench_reports.published import Paper
-from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, PUBLISHED, TROUBLE, CellValue, CellValues
+from oclbench_reports.values import (
+    CAVEAT_MARKS,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    PUBLISHED,
+    SHIPPED,
+    TROUBLE,
+    CellValue,
+    CellValues,
+)
 
 MOST_WORDS = 50  # of a caption
 _SPREADS = {"std": "standard deviation", "ci95": "half of the 95% confidence interval"}
@@ -44,6 +53,9 @@ def footnotes(table_runs: TableRuns, values: CellValues, shown: list[CellValue])
     """What is printed under a table: the meaning of its marks and gains, and whatever warns of a wrong comparison."""
     found = [table_runs.table.caption] * bool(table_runs.table.caption)
     found += _data_notes(table_runs) + _masking_notes(table_runs) + gain_notes(table_runs, values)
+    if table_runs.ranks and len(table_runs.table.scenarios) > 1:
+        by = table_runs.metric(table_runs.table.rank).title
+        found.append(f"The mean rank is by {by}, among the rows that can be compared in every column with results.")
     if table_runs.table.is_timed and table_runs.hardware:
         device, threads = table_runs.hardware
         found.append(f"Times are of runs alone on {device} (CPU threads: {threads}), without evaluation.")
@@ -145,6 +157,8 @@ def _origin_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
     found, added = [], set(filter(None, map(table_runs.manifest.kind_of, table_runs.rows)))
     if any(value.quoted for value in shown):
         found.append(f"Cells marked {PUBLISHED} are as published, and were not run here.")
+    if any("shipped" in value.caveats for value in shown):
+        found.append(f"Cells marked {SHIPPED} hold runs that were released with oclbench, and were not repeated here.")
     if added and not all(map(table_runs.manifest.kind_of, table_runs.rows)):
         found.append("Baselines with no mark were run here.")
     done = [table_runs.planned[place] for place, cell in table_runs.shown_cells.items() if cell.done]

@@ -12,12 +12,13 @@ from oclbench.records.illustrations import Illustration, load_illustrations
 from oclbench.records.kept import archive_problems
 from oclbench.records.manifests import Cell, Manifest, load_manifests, with_imported
 from oclbench.records.record import Record, load_records
+from oclbench.records.shipped import with_leaderboard
 from oclbench.specs.settings import Settings, as_typed, declared
-from oclbench.specs.tables import Columns, Row, Table, table_id
+from oclbench.specs.tables import LEADERBOARD, Columns, Row, Table, table_id
 from oclbench.support.advice import call
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.values import grouped
-from oclbench.support.wording import unknown
+from oclbench.support.wording import spelt, unknown
 from oclbench_reports.published import Literature, load_literature
 
 _SPELT_OUT = {"✓": "yes", "✗": "no", "α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau", "λ": "lambda"}
@@ -33,10 +34,15 @@ class Results:
     problems: list[str]  # files that were left out
 
 
-def read_results(folder: Path) -> Results:
-    """Reads a results folder. Records that no manifest places get tables of their own."""
+def read_results(folder: Path, asked: Sequence[str] = ()) -> Results:
+    """Reads a results folder. Records that no manifest places get tables of their own.
+
+    The leaderboard is there if it is among the tables `asked` for, even in an empty folder.
+    """
     records, problems = load_records(folder)
     listed, manifest_problems = load_manifests(folder)
+    if spelt(LEADERBOARD, [*listed, *asked]):
+        listed = with_leaderboard(listed)
     illustrations, illustration_problems = load_illustrations(folder)
     literature, paper_problems = load_literature(folder)
 

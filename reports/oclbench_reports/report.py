@@ -99,7 +99,7 @@ def write_report(
     folder: Path, out: Path | None, asked: Sequence[str], *, margin: float, figures: bool, hide: Sequence[str] = ()
 ) -> Report:
     """Makes the report of the tables `asked` for, and writes it to `out` unless that is None."""
-    results = read_results(folder)
+    results = read_results(folder, asked)
     available: list[TableRuns | Illustration] = [*results.tables.values(), *results.illustrations.values()]
     if not available:
         advice = f"Run something first ({call('run', table='demo')}), or name the folder with {flag('results')}."

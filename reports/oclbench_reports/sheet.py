@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import compress, cycle, groupby
 
 from oclbench.records.cells import TableRuns
-from oclbench.records.metrics import metric
 from oclbench.records.statistics import Summary
 from oclbench.specs.tables import CellAddress, Scenario, Table
 from oclbench_reports.captions import author_notes, caption, footnotes, gap_notes, published_note
@@ -14,8 +13,9 @@ from oclbench_reports.gather import slug
 from oclbench_reports.values import CAVEAT_MARKS, NOT_APPLICABLE, NOT_RUN, CellValue, CellValues, make_values
 
 _MOST_COLUMNS = 12  # with more, a page cannot show them at a readable size
-_MOST_COLUMNS_WITH_GAINS_BESIDE = 3  # with more, each row's gains are a line under it
+_MOST_COLUMNS_WITH_GAINS_BESIDE = 6  # with more, each row's gains are a line under it
 _PUBLISHED, _VERDICT, _GAIN, _COST = "Published", "Verdict", "Gain", "Cost"
+_RANK, _MEAN_RANK = "Rank", "Mean rank"
 _IN_A_COUNT = {"other seeds": "on other seeds", "other compute": "with other compute"}
 
 
@@ -43,6 +43,7 @@ class Sheet:
     shared: str  # the headings that all columns have in common
     footnotes: list[str]  # printed under the table
     remarks: list[str]  # for its author
+    stray_headings: list[str]  # those that the table file renames, and that it does not have
 
     @property
     def notes(self) -> str:
@@ -91,11 +92,12 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
     width = len(table.metrics) * len(beside)
     is_stacked = len(scenarios) > 1 and (table.stack or len(scenarios) * (width + len(cost)) > _MOST_COLUMNS)
     gained = table.metrics_with_gain if table_runs.paired else []
-    has_gain_lines = bool(gained) and width * (1 if is_stacked else len(scenarios)) > _MOST_COLUMNS_WITH_GAINS_BESIDE
+    side_by_side = (width + len(gained)) * (1 if is_stacked else len(scenarios))
+    has_gain_lines = bool(gained) and side_by_side > _MOST_COLUMNS_WITH_GAINS_BESIDE
     kinds = [
         (name, part) for name in table.metrics for part in beside + [_GAIN] * (name in gained and not has_gain_lines)
     ] + cost
-    kind_headings = [_heading(name, part) for name, part in kinds]
+    kind_headings = [_heading(table_runs, name, part) for name, part in kinds]
 
     def value(place: CellAddress, name: str, part: str) -> CellValue:
         if part == _GAIN:
@@ -111,7 +113,7 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
         if not (has_gain_lines and table.rows[row].baseline):
             return [own]
         gains = [(place, value(place, "" if part else name, _GAIN)) for place, name, part in spots]
-        return [own, SheetLine(section, [_GAIN, *[""] * (len(label) - 1)], gains, is_of_gains=True)]
+        return [own, SheetLine(section, [table.heading(_GAIN), *[""] * (len(label) - 1)], gains, is_of_gains=True)]
 
     if is_stacked:
         headings = kind_headings
@@ -141,20 +143,38 @@ def make_sheet(table_runs: TableRuns, comparisons: Comparisons) -> Sheet:
     if len(beside) > 1 or any(value.quoted for value in values.by_cell.values()):
         under.append(published_note(comparison.published.paper for comparison in comparisons.values()))
 
-    corner = table.row_headers
+    if table_runs.ranks:
+        title = table.heading(_MEAN_RANK if len(scenarios) > 1 else _RANK)
+        columns.append([*[""] * (len(columns[0]) - 1), title])
+        lines = [replace(line, cells=[*line.cells, _rank(table_runs, line)]) for line in lines]
+
+    corner = list(map(table.heading, table.row_headers))
     if table.transpose and not is_stacked:
         turned = [SheetLine("", path, [line.cells[at] for line in lines]) for at, path in enumerate(columns)]
         corner, columns, lines = [""] * (len(columns[0]) - 1) + corner[-1:], [line.labels for line in lines], turned
     shown = set(table_runs.places)
     keys = {place: key for place, key in cell_keys(table_runs.name, table).items() if place in shown}
-    return Sheet(table_runs, values, comparisons, keys, corner, columns, lines, shared, under, remarks)
+    printed = {text.rstrip(" ↑↓") for path in (*headings, *columns, corner) for text in path}
+    printed |= {text for scenario in scenarios for text in table_runs.headings(scenario)}
+    printed |= {line.labels[0] for line in lines}
+    stray = [key for key, text in table.headings.items() if text.rstrip(" ↑↓") not in printed]
+    return Sheet(table_runs, values, comparisons, keys, corner, columns, lines, shared, under, remarks, stray)
 
 
-def _heading(name: str, part: str) -> list[str]:
+def _heading(table_runs: TableRuns, name: str, part: str) -> list[str]:
     if part == _COST:
-        return ["", part]
-    of = metric(name)
-    return [of.group, part or f"{of.label} {'↑' if of.higher_is_better else '↓'}"]
+        return ["", table_runs.table.heading(part)]
+    of = table_runs.metric(name)
+    return [of.group, table_runs.table.heading(part) if part else f"{of.label} {'↑' if of.higher_is_better else '↓'}"]
+
+
+def _rank(table_runs: TableRuns, line: SheetLine) -> tuple[CellAddress, CellValue]:
+    """The last cell of a line. It stands with the line's first column that has been run."""
+    places = [place for place, _ in line.cells]
+    place = next((place for place in places if table_runs.cell(place).done), places[0])
+    if line.is_of_gains or (rank := table_runs.ranks.get(place.row)) is None:
+        return place, CellValue(text="")
+    return place, CellValue(text=f"{rank:.2f}" if len(table_runs.table.scenarios) > 1 else f"{rank:g}")
 
 
 def _cost(table_runs: TableRuns, place: CellAddress) -> CellValue:

@@ -13,7 +13,7 @@ from oclbench.specs.tables import CellAddress
 from oclbench_reports.comparison import Comparisons
 
 NOT_RUN, NOT_APPLICABLE, TROUBLE = "–", "n/a", "†"
-PUBLISHED = "p"
+PUBLISHED, SHIPPED = "p", "r"
 # Seeds that diverged or failed share TROUBLE with those that are missing.
 CAVEAT_MARKS: dict[Caveat, str] = {
     "stale": "s",
@@ -52,7 +52,8 @@ class CellValue:
     @property
     def marks(self) -> str:
         significance = self.gain.mark if self.gain else ""
-        return significance + f"({self.count})" * self.shows_count + self.warnings + PUBLISHED * bool(self.quoted)
+        origin = PUBLISHED * bool(self.quoted) + SHIPPED * ("shipped" in self.caveats)
+        return significance + f"({self.count})" * self.shows_count + self.warnings + origin
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def make_values(table_runs: TableRuns, comparisons: Comparisons) -> CellValues:
             if comparison.may_stand_in and key in by_cell:
                 by_cell[key].quoted = Summary(comparison.published.mean, comparison.published.spread)
     for scenario, name in product(table.scenarios, table.metrics):
-        _mark_best([by_cell[CellAddress(row, scenario), name] for row in table_runs.rows_in(scenario)], metric(name))
+        column = [by_cell[CellAddress(row, scenario), name] for row in table_runs.rows_in(scenario)]
+        _mark_best(column, table_runs.metric(name))
     return CellValues(by_cell, seeds, {key: _gain(line, seeds) for key, line in lines.items() if line.baseline})
 
 

@@ -24,7 +24,10 @@ def frame_of(records: Iterable[Record], results: Path) -> pd.DataFrame:
         | {name: getattr(record, name) for name in _NAMING}
         | {name: each.of(record) if record.status == "done" else None for name, each in metrics.items()}
         | {f"acc_of_{name}": acc(matrix) for name, matrix in record.other_accuracy.items() if matrix}
-        | {"stale": record.id in stale, "accuracy": record.accuracy}
+        | {name: each.values[-1] for name, each in record.measured.items()}
+        | {f"{name}_by_task": each.values for name, each in record.measured.items() if each.values[1:]}
+        | {"stale": record.id in stale, "accuracy": record.accuracy, "shipped": record.is_shipped}
+        | {"anytime": {each.step: each.accuracy for each in record.anytime}}
         for record in ordered
     ]
     settings = (name for record in ordered for name in record.options | record.settings)

@@ -24,7 +24,7 @@ from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
-from oclbench.training.dry_run import DryRun, require_first_step, require_fit
+from oclbench.training.dry_run import DryRun, require_first_step, require_fit, require_measurable
 from oclbench.training.pair import Pair
 from oclbench.training.registry import Registry, load_registry, method_of
 
@@ -120,6 +120,8 @@ def try_out(setups: Iterable[Setup]) -> None:
         if issubclass(method, Pair):
             with _refusing(method.title):
                 require_fit(setup, method)
+        with _refusing(f"A metric of {method.title}"):
+            require_measurable(setup, method)
 
 
 @contextmanager

@@ -60,6 +60,8 @@ def report(
     for sheet in written.sheets:
         for absence in sheet.table_runs.absences:
             listener.warn(f"table {sheet.name} has no result for {absence}.")
+        for text in sheet.stray_headings:
+            listener.warn(f"table {sheet.name} renames '{text}', which is none of its headings.")
     for text in explanations(written.undrawn):
         listener.say(text)
     return written
@@ -70,7 +72,7 @@ def verify(
     table: Tables = (), *, margin: Margin = 2, results: StrPath = "results", listener: Reporter = NOTEBOOK
 ) -> verification.Verification:
     """The verdicts of `bench verify`: `passed`, and the data frames `cell_frame` and `claim_frame`."""
-    found = read_results(path_of(results))
+    found = read_results(path_of(results), _names(table))
     verdicts = verification.verify(found, _names(table), margin)
     listener.left_out(found.problems + verdicts.unmatched)
     return verdicts

@@ -15,6 +15,7 @@ from oclbench.records.cells import stale_runs
 from oclbench.records.kept import archive_problems, stale_ids
 from oclbench.records.manifests import load_manifests
 from oclbench.records.record import Record, load_records
+from oclbench.records.shipped import shipped_for
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 
@@ -69,6 +70,7 @@ def run_states(resources: Resources, reporter: Reporter) -> list[RunState]:
         run: "plug-in changed" if run in changed else "outdated"
         for run in stale_runs(records.values(), workspace.results)
     }
+    records = shipped_for(manifests.values()) | records
     evidence = _Evidence(workspace, records, stale, live_claims(workspace.claims), jobs, in_slurm)
     named = {
         run_id: (manifest.table.rows[cell.row].method, cell.dataset, cell.buffer, seed)

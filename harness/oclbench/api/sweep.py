@@ -24,6 +24,7 @@ from oclbench.records.metrics import acc
 from oclbench.records.record import Record, input_states, load_records, saved_record
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import ILLUSTRATIONS, is_path, load_table, table_id
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable
 from oclbench.support.wording import counted, did_you_mean
@@ -90,7 +91,8 @@ class Sweep:
             plan = make_plan(preflight.selection, config.store, stored)
             plan = shard(plan, *self.shard) if self.shard else plan
             if not self.rerun:
-                return Schedule(plan, missing_runs(plan, _with_their_models(plan, records, results)))
+                return Schedule(plan, missing_runs(plan, _with_their_models(plan, _known(plan, records), results)))
+            plan = replace(plan, shipped={})
             left = missing_runs(plan, rerun_of(plan).redone(records))
             # Slurm's jobs outlive their command, so only the next one can see that a rerun is over.
             return Schedule(plan, left if left or resources.executor == "local" else plan.runs)
@@ -115,6 +117,8 @@ class Sweep:
             for note in _stale_notes(schedule.plan, records, results):
                 listener.say(note)
 
+            if count := sum(record.is_shipped for record in _of(schedule.plan, records)):
+                listener.say(f"Shipped with oclbench: {counted(count, 'run')}. {flag('rerun', True)} trains them here.")
             if count := len(outdated.intersection(run.id for run in schedule.missing)):
                 listener.say(f"Done again, since a file that the plug-in read has changed: {counted(count, 'run')}.")
             again = [run for run in schedule.missing if run.id in records and records[run.id].status == "done"]
@@ -176,7 +180,14 @@ def _in_place(schedule: Schedule, records: Mapping[str, Record], results: Path) 
 
 
 def _of(plan: Plan, records: Mapping[str, Record]) -> list[Record]:
-    return [records[run.id] for run in plan.runs if run.id in records]
+    known = _known(plan, records)
+    return [known[run.id] for run in plan.runs if run.id in known]
+
+
+def _known(plan: Plan, records: Mapping[str, Record]) -> dict[str, Record]:
+    """The folder's records, and the shipped runs that it has no result for."""
+    shipped = {key: run for key, run in plan.shipped.items() if key not in records or records[key].status == "failed"}
+    return {**records, **shipped}
 
 
 def _stale_notes(plan: Plan, records: Mapping[str, Record], results: Path) -> list[str]:

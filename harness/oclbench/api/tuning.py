@@ -53,6 +53,7 @@ def tune(
     trials: int = 20,
     seeds: int = 1,
     validation: float = 0.1,
+    first_tasks: int = 0,
     ranges: Mapping[str, Any] | None = None,
     out: StrPath = "tuned.toml",
     settings: Mapping[str, Any] | None = None,
@@ -75,7 +76,8 @@ def tune(
     selection, notebook = selection_of(method, add_ons, settings, plugins, precision, **cells), Notebook()
     with guarded_output(notebook.warn):
         where = Resources.of(results=results, data=data, device=device, jobs=jobs, **more)
-        outcome = tune_selection(selection, where, notebook, trials, seeds, validation, ranges, out, dry_run=dry_run)
+        budget = trials, seeds, validation, first_tasks, ranges
+        outcome = tune_selection(selection, where, notebook, *budget, out, dry_run=dry_run)
     if outcome.failed:
         raise RuntimeError(f"{counted(outcome.failed, 'run')} failed; see {outcome.logs}. The same call goes on.")
     rows: list[dict[str, Any]] = []
@@ -100,6 +102,7 @@ def tune_selection(
     trials: Annotated[int, Field(ge=1, le=10_000)],
     seeds: Annotated[int, Field(ge=1, le=10_000)],
     validation: Annotated[float, Field(gt=0, le=0.5)],
+    first_tasks: Annotated[int, Field(ge=0)],
     ranges: Mapping[str, Any] | None,
     out: StrPath,
     *,
@@ -107,7 +110,7 @@ def tune_selection(
 ) -> TuneOutcome:
     """`tune`: searches each selected cell's settings, and writes the best to `out`."""
     require_extra("optuna", "tune", "Tuning")
-    from oclbench.tuning.search import Campaign
+    from oclbench.tuning.search import Campaign, Scoring
 
     results, out = resources.results / "tuning", path_of(out)
     preflight = Preflight(selection, resources, listener, results)
@@ -118,7 +121,7 @@ def tune_selection(
     @one_thread()
     def planned() -> Campaign:
         chosen = choose_cells(preflight.selection, preflight.config.store)[1]
-        return Campaign(chosen, validation, seeds, as_if_typed(ranges or {}), earlier)
+        return Campaign(chosen, Scoring(validation, first_tasks), seeds, as_if_typed(ranges or {}), earlier)
 
     campaign = planned()
     for warning in unmatched(campaign.chosen):
@@ -128,7 +131,8 @@ def tune_selection(
     counts = [int(min(trials, search.size)) for search in campaign.searches]
     listener.say(
         f"Tuning {counted(len(counts), 'cell')} with {counted(max(counts), 'trial')} each: "
-        f"{counted(sum(counts) * seeds, 'run')}, scored on {validation:.0%} of the training data."
+        f"{counted(sum(counts) * seeds, 'run')}, scored on {validation:.0%} of the training data"
+        + (f", after {counted(first_tasks, 'task')}." if first_tasks else ".")
     )
     for search, count in zip(campaign.searches, counts, strict=True):
         spans = "; ".join(f"{key} {span}" for key, span in search.space.items())

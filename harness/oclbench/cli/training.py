@@ -74,6 +74,7 @@ def tune(
     validation: Annotated[
         float, flag("--validation", "SHARE", "Of the training data, held out. Default: 0.1.", SEARCH)
     ] = 0.1,
+    first_tasks: Annotated[int, flag("--first-tasks", "N", "End each trial after N tasks. Default: all.", SEARCH)] = 0,
     ranges: Annotated[Texts, flag("--range", "KEY=RANGE...", "Replace or add one: 'lr=[0.001,1]'.", SEARCH)] = None,
     out: Annotated[str, flag("--out", "FILE", "Default: tuned.toml.", SEARCH)] = "tuned.toml",
     dry_run: Annotated[bool, flag("--dry-run", None, "Show the ranges and the number of runs.", SEARCH)] = False,
@@ -88,7 +89,7 @@ def tune(
     from oclbench.api.tuning import tune_selection
     from oclbench.cli.views.runs import RunView
 
-    view, budget = RunView(), (trials, seeds, validation, o.assignments("ranges", ranges))
+    view, budget = RunView(), (trials, seeds, validation, first_tasks, o.assignments("ranges", ranges))
     outcome = tune_selection(selection_of(flags), resources_of(flags), view, *budget, out, dry_run=dry_run)
     view.show_search(outcome, out, dry_run=dry_run)
     return int(bool(outcome.failed))

@@ -14,7 +14,7 @@ from oclbench.planning.tuned_rows import require_conditions, with_exact_entries,
 from oclbench.planning.unmatched import Chosen, unused_entries
 from oclbench.specs.protocols import load_protocol, protocol_name
 from oclbench.specs.selection import Selection
-from oclbench.specs.tables import Columns, Row, Table, is_path, load_table, table_id
+from oclbench.specs.tables import LEADERBOARD, Columns, Row, Table, is_path, load_table, table_id
 from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError
 from oclbench.support.values import digest
@@ -120,6 +120,7 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
         for place in grid.places
         if place not in grid.twins
         and any(_passes(name, selection.methods) for name in _owners(grid.table.rows[place.row], selection))
+        and (grid.id != LEADERBOARD or selection.methods or _joins(grid, place.row))
         and _passes(place.scenario.dataset, datasets)
         and _passes(place.scenario.buffer, buffers)
     ]
@@ -130,6 +131,14 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
         first = [*unused_entries(selection.tuned, chosen), "It has no entry."][0]
         raise InputError(f"The settings file fits none of these runs. {first}")
     return grids, chosen
+
+
+def _joins(grid: ResolvedTable, row: int) -> bool:
+    """Whether a row of the leaderboard is asked for: all of them, or else the user's rows and their baseline."""
+    table = grid.table
+    if "own" not in grid.added or table.row_name(row) == table.baseline:
+        return True
+    return table.rows[row] in table.rows[len(table.rows) - len(grid.added) :][: grid.added.count("own")]
 
 
 def _own_methods(selection: Selection, table: Table, *, is_users: bool) -> list[str]:

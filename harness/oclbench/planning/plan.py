@@ -16,9 +16,10 @@ from oclbench.planning.tuned_rows import with_exact_entries
 from oclbench.planning.unmatched import Chosen, unmatched, unused_entries
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
+from oclbench.records.shipped import shipped_for
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.selection import Selection
-from oclbench.specs.tables import CellAddress, load_table, table_ids
+from oclbench.specs.tables import LEADERBOARD, CellAddress, load_table, table_ids
 from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.training.interface.needs import Need
@@ -46,6 +47,7 @@ class Plan:
     tables: Sequence[Manifest] = ()  # those of the tables that were asked for
     is_timed: bool = False
     warnings: Sequence[str] = ()  # of what the user's files say to no effect
+    shipped: Mapping[str, Record] = field(default_factory=dict)  # by id, finished runs that only the leaderboard needs
 
     @property
     def runs(self) -> list[RunSpec]:
@@ -107,7 +109,11 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
     ]
     kinds = {(setup.method, setup.data.name, setup.buffer) for _, setup, _ in setups.values()}
     others = [grid for grid in others if any(_kind(grid, place) in kinds for place in grid.places)]
-    manifests = [grid.manifest(_resolvable(grid), seeds, stored) for grid in (*grids, *others)]
+    manifests = [grid.manifest(_resolvable(grid), seeds, stored) for grid in grids]
+    shipped = _shipped(manifests, chosen)
+    for run in shipped.values():  # which are asked of no other table
+        seeds[run.setup].discard(run.seed)
+    manifests += [grid.manifest(_resolvable(grid), seeds, stored) for grid in others]
     unused = (
         unused_entries(with_exact_entries(selection.tuned, store, Registry(selection.plugins)), chosen)
         if selection.tuned
@@ -119,7 +125,15 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
         manifests[: len(grids)],
         any(grid.table.is_timed for grid in grids),
         [*unmatched(chosen), *unused, *_displaced(manifests[: len(grids)], stored)],
+        shipped,
     )
+
+
+def _shipped(manifests: Sequence[Manifest], chosen: Chosen) -> dict[str, Record]:
+    """The shipped runs that the leaderboard asks for, unless another table needs them too."""
+    found = shipped_for(manifests)
+    needed = {grid.setup(place).id for grid, place in chosen if found and grid.id != LEADERBOARD}
+    return {key: run for key, run in found.items() if run.setup not in needed}
 
 
 def missing_runs(plan: Plan, records: Mapping[str, Record]) -> list[RunSpec]:

@@ -196,6 +196,7 @@ class ResolvedTable:
         entry = entries[-1]
         further = " ".join(as_assignments(self.further_conditions(place, entries[0])))
         parts = [f"{counted(entry.trials, 'trial')} on {entry.dataset}", f"M={entry.buffer}", entry.column]
+        parts += [f"the first {counted(entry.first_tasks, 'task')}"] * bool(entry.first_tasks)
         note = ", ".join(filter(None, [*parts, further and f"tuned and run with {further}"]))
         if self._is_own(entry, place):
             return note

@@ -58,12 +58,12 @@ def _relabelled(row: Row, suffix: str) -> Row:
 
 def linked(table: Table, row: Row, registry: Registry) -> Row:
     """With the exact names of the rows that it is compared with. A pair's baseline is by default its host's row."""
-    names = {key: _row_named(table, row, name) for key in ("baseline", "equal_compute") if (name := getattr(row, key))}
+    names = {key: row_named(table, name, row) for key in ("baseline", "equal_compute") if (name := getattr(row, key))}
     return row.model_copy(update={"baseline": _host_row(table, row, registry)} | names)
 
 
-def _row_named(table: Table, asking: Row, name: str) -> str:
-    """By its label, or by its method where only one row has that."""
+def row_named(table: Table, name: str, asking: Row | None = None) -> str:
+    """The exact name of a row that is given by its label, or by its method where only one row has that."""
     others = [row for row in table.rows if row is not asking]
     labels = [table.name_of(row) for row in others]
     if label := spelt(name, labels):

@@ -63,8 +63,8 @@ def resolve(
     if problem := _problem(method, architecture, data, buffer, settings):
         raise InputError(f"{where}: {problem}")
     if strange := sorted(set(settings.measure) - {FLOPS, *registry.metrics}):
-        error = unknown("metric to measure", strange[0], [FLOPS, *registry.metrics])
-        raise InputError(f"{where}: {error} Your own needs {flag('plugins', 'FILE')}.")
+        problem = str(unknown("metric to measure", strange[0], [FLOPS, *registry.metrics]))
+        raise InputError(f"{where}: {problem} Your own needs {flag('plugins', 'FILE')}.")
     plugins = registry.plugins_defining(method, settings)
     host, add_ons = split_pair(method)
     try:

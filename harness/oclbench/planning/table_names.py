@@ -10,7 +10,7 @@ from typing import Any
 from oclbench.data.catalogue import dataset_name
 from oclbench.data.store import Store
 from oclbench.planning.keys import canonical
-from oclbench.planning.rows import beside, linked, swept
+from oclbench.planning.rows import beside, linked, row_named, swept
 from oclbench.specs.protocols import protocol_name
 from oclbench.specs.tables import CONTROL, Row, Table, is_built_in_metric, unknown_metric
 from oclbench.support.advice import call, flag
@@ -86,6 +86,8 @@ def with_exact_names(table: Table, store: Store, registry: Registry, file: str, 
                     raise InputError(f"columns[{earlier}] has the same dataset, buffer size and label. Remove one.")
     with under("set"):
         layout: dict[str, Any] = {"rows": linked_rows, "columns": columns, "set": settings(table.set, methods)}
+    with under("baseline"):
+        layout["baseline"] = table.baseline and row_named(written_out, table.baseline)
     return table.model_copy(update=layout | {"add_ons": [], "equal_compute": False})
 
 

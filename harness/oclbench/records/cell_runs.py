@@ -16,11 +16,14 @@ from oclbench.records.kept import stale_ids
 from oclbench.records.manifests import Cell, Link, Manifest
 from oclbench.records.metrics import Metric
 from oclbench.records.record import Record
+from oclbench.records.shipped import shipped_for
 from oclbench.records.statistics import Gain, paired_test
 from oclbench.specs.tables import CellAddress, Row
 from oclbench.support.values import grouped
 
-Caveat = Literal["stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware", "other compute"]
+Caveat = Literal[
+    "stale", "diverged", "failed", "other seeds", "tuned for other code", "task-aware", "other compute", "shipped"
+]
 Staleness = Literal["plug-in", "data", "core", "protocol", "host"]  # what has changed since the runs
 Key = TypeVar("Key")
 _OF_THE_USUAL_PREDICTOR = ("anytime", "task_confusion", "class_correct", "class_confusion", "within_task")
@@ -67,7 +70,8 @@ class CellRuns:
             return replace(self, records=[], missing_seeds=[], predictor=name, absence=absence)
         usual: dict[str, list[object]] = {key: [] for key in _OF_THE_USUAL_PREDICTOR}
         records = [
-            run.model_copy(update=usual | {"accuracy": run.other_accuracy.get(name, [])}) for run in self.records
+            run.model_copy(update=usual | {"accuracy": run.other_accuracy.get(name, []), "measured": {}})
+            for run in self.records
         ]
         return replace(self, records=records, predictor=name)
 
@@ -108,6 +112,7 @@ class CellRuns:
             "tuned for other code": self.tuned_for_other_code and self.records,
             "task-aware": any(record.task_aware for record in self.records),
             "other compute": self.has_other_compute,
+            "shipped": any(record.is_shipped for record in self.records),
         }
         return [caveat for caveat, applies in found.items() if applies]
 
@@ -165,8 +170,11 @@ class Cells:
             for cell in cells
         }
 
-    def _runs(self, cell: Cell) -> CellRuns:
+    def _runs(self, cell: Cell, shipped: Iterable[Record] = ()) -> CellRuns:
         records = self.by_setup.get(cell.setup, [])
+        ended = {record.seed for record in records if record.status != "failed"}
+        if filling := {run.seed: run for run in shipped if run.setup == cell.setup and run.seed not in ended}:
+            records = [record for _, record in sorted(({run.seed: run for run in records} | filling).items())]
         missing = sorted(cell.runs.keys() - {record.seed for record in records})
         runs = CellRuns(cell.setup, records, missing, cell.tuned_for_other_code)
         has_changed = any(record.id in self._of_changed_plugins for record in records)
@@ -176,7 +184,8 @@ class Cells:
         """The cells of one column, with their staleness. A row that an earlier command added may be out of date."""
         own = {cell.setup for cell in column if not manifest.kind_of(cell.row)}
         behind = [cell for cell in column if own and cell.planned_beside and own.isdisjoint(cell.planned_beside)]
-        cells = {cell.place: self._runs(cell) for cell in column}
+        shipped = shipped_for([manifest]).values()
+        cells = {cell.place: self._runs(cell, shipped) for cell in column}
         current = _newest_basis(cells[cell.place] for cell in column if cell not in behind)
         cells = {place: _held_to(runs, current) for place, runs in cells.items()}
         for cell in behind:

@@ -3,7 +3,8 @@
 `TableRuns.frame` is a pandas table with a line for each row, column and metric. `Value` lists its columns.
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -75,7 +76,7 @@ class TableRuns:
     @classmethod
     def of(cls, manifest: Manifest, stored: Cells) -> Self:
         """A manifest's table, filled from the records of a folder."""
-        cells = stored.of_table(manifest)
+        cells, manifest = stored.of_table(manifest), _with_one_baseline(manifest)
         return cls(manifest, with_compute(manifest, cells), counterparts(manifest, cells))
 
     def with_metrics(self, names: Iterable[str]) -> Self:
@@ -109,6 +110,11 @@ class TableRuns:
     def timed(self, records: Iterable[Record]) -> list[Record]:
         """The records whose time counts: those that ran alone on `hardware`."""
         return [record for record in records if self.hardware and _alone_on(record) == self.hardware]
+
+    def metric(self, name: str) -> Metric:
+        """The metric of that name, under the table's headings."""
+        of, heading = metric(name, (run for cell in self.cells.values() for run in cell.records)), self.table.heading
+        return replace(of, label=heading(of.label, name), group=heading(of.group))
 
     def _metric(self, name: str) -> Metric:
         of = metric(name)
@@ -203,8 +209,28 @@ class TableRuns:
     @cached_property
     def rows(self) -> list[int]:
         """The numbers of the rows that are shown, from the top down."""
-        order = self.unmarked.row_order
-        return [row for row in order if not self.table.rows[row].hidden and row not in self.hidden]
+        return sorted(self._shown_rows, key=lambda row: self.ranks.get(row, math.inf))
+
+    @cached_property
+    def _shown_rows(self) -> list[int]:
+        return [row for row in self.unmarked.row_order if not self.table.rows[row].hidden and row not in self.hidden]
+
+    @cached_property
+    def ranks(self) -> dict[int, float]:
+        """Each row's mean rank over the columns that have results. Only rows that compare in all of them are ranked.
+
+        Means that print alike share the mean of their ranks.
+        """
+        if not (name := self.table.rank):
+            return {}
+        import pandas as pd
+
+        of, means = self.metric(name), defaultdict[Scenario, dict[int, float]](dict)
+        for place in self.shown_cells:
+            if (line := self.values[place, name]).mean is not None and line.is_comparable:
+                means[place.scenario][place.row] = round(line.mean, of.decimals)
+        ranks = pd.DataFrame(list(means.values())).dropna(axis=1).rank(axis=1, ascending=not of.higher_is_better).mean()
+        return dict(zip(ranks.index, ranks.tolist(), strict=True))
 
     def rows_in(self, scenario: Scenario) -> list[int]:
         present = set(self.table.rows_in(scenario))
@@ -217,7 +243,7 @@ class TableRuns:
 
     @cached_property
     def shown_cells(self) -> dict[CellAddress, CellRuns]:
-        rows = set(self.rows)
+        rows = set(self._shown_rows)
         return {place: cell for place, cell in self.cells.items() if place.row in rows}
 
     @cached_property
@@ -243,7 +269,8 @@ class TableRuns:
 
     def headings(self, scenario: Scenario) -> list[str]:
         dataset = self.manifest.dataset_titles.get(scenario.dataset, scenario.dataset)
-        return [dataset, f"M={scenario.buffer}", scenario.label]
+        heading = self.table.heading
+        return [heading(dataset, scenario.dataset), heading(f"M={scenario.buffer}"), heading(scenario.label)]
 
     def scenario_name(self, scenario: Scenario) -> str:
         return ", ".join(filter(None, self.headings(scenario)))
@@ -291,6 +318,17 @@ class TableRuns:
             changes = ", ".join(f"{key} = {short_value(as_typed(value))}" for key, value in manifest.overrides.items())
             marks.append(f"Variation with {changes}.")
         return marks
+
+
+def _with_one_baseline(manifest: Manifest) -> Manifest:
+    """The manifest with the table's `baseline`, if it has one, as that of every other row that was run here."""
+    if not (baseline := (table := manifest.table).baseline):
+        return manifest
+    rows = [
+        row.model_copy(update={"baseline": baseline * (table.name_of(row) != baseline and kind != "imported")})
+        for row, kind in zip(table.rows, map(manifest.kind_of, range(len(table.rows))), strict=True)
+    ]
+    return manifest.model_copy(update={"table": table.model_copy(update={"rows": rows})})
 
 
 def _marked(manifest: Manifest, number: int, row: Row) -> Row:

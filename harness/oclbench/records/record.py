@@ -148,6 +148,7 @@ class Record(BaseModel):
     execution: Execution | None = None
     # When it was first saved: None until it is read back, and 0 if its file does not say.
     created: FiniteFloat | None = Field(None, exclude=True)
+    is_shipped: bool = Field(False, exclude=True)  # it came with the package, and is in no results folder
 
     @property
     def tasks(self) -> int:

@@ -23,13 +23,13 @@ FigureKind = Literal[
     "radar",
     "sweep",
     "anytime",
-    "compute",
     "cost",
     "buffer",
     "class-confusion",
     "tsne",
 ]
 TABLE_FORMAT = 1
+LEADERBOARD = "leaderboard"  # the table whose finished runs come with the package
 SMOKE_BUFFERS = {"digits": 100, "micro": 20}  # the columns of a smoke run
 CONTROL = "repeat"  # the add-on with which an equal-compute control takes more steps
 _MOST_COLUMNS, _MOST_CELLS = 500, 10_000
@@ -71,7 +71,7 @@ def _known_metric(name: str) -> str:
 
 MetricName = Annotated[str, AfterValidator(_known_metric)]
 EachOnce = AfterValidator(lambda values: list(dict.fromkeys(values)))
-_ONLY_SHOWN = ("figures", "style", "gains", "show_cost")
+_ONLY_SHOWN = ("figures", "style", "gains", "show_cost", "baseline", "rank", "headings")
 _WITH = AliasChoices("with", "add_ons")
 
 
@@ -158,6 +158,9 @@ class Table(Strict):
     metrics: Annotated[list[str], EachOnce] = Field(min_length=1, fail_fast=True)  # planning checks the names
     spread: Literal["std", "ci95"] = "std"
     gains: Annotated[list[str], EachOnce] | None = None  # the metrics that show one; by default, all but costs
+    baseline: str = ""  # the row that every other row's gain is over, whatever its host
+    rank: str = ""  # the metric by which rows are sorted and ranked; over several columns, by their mean rank
+    headings: dict[str, str] = {}  # the text to print in a heading's place
     show_cost: bool | None = None  # beside the gains; by default, if a row is an equal-compute control
     figures: Annotated[list[FigureKind], EachOnce] = Field([], fail_fast=True)
     style: FigureStyles = FigureStyles()  # of its figures
@@ -187,6 +190,8 @@ class Table(Strict):
             raise ValueError("every row is hidden. Show at least one")
         if absent := [name for name in self.gains or [] if name not in self.metrics]:
             raise ValueError(f"gains names '{absent[0]}', which is not among the metrics. Add it there")
+        if self.rank and self.rank not in self.metrics:
+            raise ValueError(f"rank names '{self.rank}', which is not among the metrics. Add it there")
         if len(self.scenarios) < sum(len(group.buffers) for group in self.columns):
             raise ValueError("two columns have the same dataset, buffer size and label")
         return self
@@ -215,6 +220,10 @@ class Table(Strict):
     @property
     def metrics_with_gain(self) -> list[str]:
         return [name for name in self.metrics if name not in COST_METRICS] if self.gains is None else self.gains
+
+    def heading(self, text: str, *ids: str) -> str:
+        """What is printed for a heading. The table file may rename it, by its usual text or by an id."""
+        return next((self.headings[key] for key in (text, *ids) if key in self.headings), text)
 
     def row_name(self, number: int) -> str:
         return self.name_of(self.rows[number])

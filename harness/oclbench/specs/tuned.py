@@ -29,6 +29,7 @@ class Tuned(Strict):
     row: dict[str, Any] = {}  # what the table's row fixes, where a method has several
     trials: int
     seeds: list[int]
+    first_tasks: int = 0  # if the trials ended after so many tasks
     validation_acc: float
     code: str = ""  # `code_of` the trials; empty if that is not known
     smoke: bool = False

@@ -10,17 +10,18 @@ import torch
 from oclbench.data.store import Dataset, Split
 from oclbench.networks.known_images import known
 from oclbench.specs.runs import RunSpec, Setup
+from oclbench.specs.tables import METRICS
 from oclbench.support.errors import SetupError
 from oclbench.training.device import CPU, choose_kernels
-from oclbench.training.evaluation import batch_size_for, predicting
+from oclbench.training.evaluation import batch_size_for, measured, predicting
 from oclbench.training.feed import FeaturedSplit
-from oclbench.training.interface.add_on import NoOptimiserError
+from oclbench.training.interface.add_on import AddOn, NoOptimiserError
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
 from oclbench.training.learner import Learner
 from oclbench.training.pair import Pair
 from oclbench.training.randomness import seeded
-from oclbench.training.registry import network_of
+from oclbench.training.registry import metrics_of, network_of
 from oclbench.training.stream import Rows
 
 _SIZE = 8
@@ -140,14 +141,32 @@ def require_first_step(learner: Learner) -> None:
             raise
 
 
+def require_measurable(setup: Setup, method: type[Method]) -> None:
+    """Takes the plug-ins' metrics on noise, so that a slip in one does not wait for the end of a long run."""
+    own = [each for each in metrics_of(setup).values() if each.name not in METRICS]
+    for metric in own:
+        try:
+            with seeded(0, "trial", CPU):
+                learner = (dry_run := DryRun(setup, method, CPU, life_size=True)).learner
+                dry_run.skip_to(0)
+                learner.context.step_in_task = 1  # so that a method may skip long training at the task's end
+                learner.end_task()
+                measured(metric, learner, learner.feed, learner.stream.phases[0][0])
+        except Exception as error:
+            if isinstance(error, NameError | AttributeError | TypeError | ImportError):  # others may be the noise's
+                raise
+
+
 def require_fit(setup: Setup, pair: type[Pair]) -> None:
     """Takes a few tiny steps, and raises `SetupError` if the add-ons do not fit. Other errors are left for the run."""
     sizes = {name: min(getattr(setup.settings, name), most) for name, most in _LARGEST.items()}
     setup, learner = replace(setup, settings=setup.settings.model_copy(update=sizes)), None
     try:
         with seeded(0, "trial", CPU):
-            learner = DryRun(setup, pair, CPU).learner
+            learner = (dry_run := DryRun(setup, pair, CPU)).learner
             learner.train(until=_STEPS)
+            if any(kind.choose is not AddOn.choose for kind in pair.add_on_classes):
+                learner.step(dry_run.skip_to(2))  # some hosts replay nothing in the first task
     except Exception as error:
         if isinstance(error, SetupError if learner else NoOptimiserError):  # `setup` may object to the tiny network
             raise

@@ -126,7 +126,8 @@ class Pair(Method):
         title = cls.host_class.title
         if Need.REFIT in cls.host_class.needs:
             return f"{title} learns nothing in its steps, so an add-on has nothing to act on. {_LEAVE_OUT}"
-        if not cls.host_class.replays and (readers := [kind for kind in cls.add_on_classes if kind.reads_buffer]):
+        readers = [kind for kind in cls.add_on_classes if kind.reads_buffer or kind.choose is not AddOn.choose]
+        if readers and not cls.host_class.replays:
             return f"{readers[0].title} reads the buffer, and {title} stores nothing there. {_LEAVE_OUT}"
         reasons = (kind.objection(cls.host_class, settings, buffer) for kind in cls.add_on_classes)
         return cls.host_class.objection(settings, buffer) or next(filter(None, reasons), None)
@@ -196,7 +197,7 @@ class Pair(Method):
             title = turns.add_on.title
             if turns.add_on.reads_buffer and not self.buffer:
                 return f"{title} reads the buffer, and {self.host.title} stores nothing there."
-            if turns.defines("choose") and self.buffer and not self._learners[-1].has_offered_choice:
+            if turns.defines("choose") and not self._learners[-1].has_offered_choice:
                 return f"{title} chooses what is replayed, and {self.host.title} draws nothing at random to replay."
             if turns.defines("loss") and not self._learners[-1].has_updated:
                 return (

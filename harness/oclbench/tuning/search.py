@@ -49,6 +49,13 @@ _RANDOM_TRIALS = 8
 _MOST_DRAWS = 2000  # if none of these is new, the space is used up
 
 
+class Scoring(NamedTuple):
+    """The settings that every trial has, and that the runs with the tuned values do not."""
+
+    validation: float
+    first_tasks: int = 0
+
+
 class Edge(NamedTuple):
     """The end of a range that a value is close to."""
 
@@ -199,12 +206,12 @@ class Search:
         self,
         grid: ResolvedTable,
         place: CellAddress,
-        share: float,
+        scoring: Scoring,
         seeds: int,
         ranges: Mapping[str, Any],
         hosts: TunedSettings | None = None,
     ) -> None:
-        self._grid, self._place, self._share, self._name = grid, place, share, grid.label(place)
+        self._grid, self._place, self._scoring, self._name = grid, place, scoring, grid.label(place)
         if hosts and (twin := (tuned := with_tuned_rows(grid, hosts)).twins.get(place)):
             with suppress(InputError):
                 require_conditions(tuned, twin)
@@ -239,7 +246,7 @@ class Search:
         self._scores: dict[str, float] = {}
 
     def _setup(self, values: Mapping[str, Any]) -> Setup:
-        return self._grid.setup(self._place, **{**values, "validation": self._share})
+        return self._grid.setup(self._place, **{**values, **self._scoring._asdict(), "measure": ()})
 
     def _ignores(self, key: str) -> bool:
         """Whether `key` changes nothing, even under each choice and with each zero weight switched on."""
@@ -316,6 +323,7 @@ class Search:
             row=row,
             trials=len(self._scores),
             seeds=self.seeds,
+            first_tasks=self._scoring.first_tasks,
             validation_acc=round(score, 2),
             code=code_of(self.start),
             smoke=grid.smoke,
@@ -342,19 +350,19 @@ class Campaign:
     """The searches of one command, ordered so that a host's ends first. Other hosts' values come from `earlier`."""
 
     def __init__(
-        self, chosen: Chosen, share: float, seeds: int, ranges: Mapping[str, Any], earlier: TunedSettings
+        self, chosen: Chosen, scoring: Scoring, seeds: int, ranges: Mapping[str, Any], earlier: TunedSettings
     ) -> None:
         first, self.chosen = chosen[0][0], chosen
         ranges = canonical(ranges, [grid.method(place) for grid, place in chosen], first.registry)
-        if any(owner_and_name(key)[1] == "validation" for key in (*ranges, *first.overrides)):
-            raise ArgumentError("validation", "the held-out share is the same for all trials, so only this sets it.")
+        if shared := {owner_and_name(key)[1] for key in (*ranges, *first.overrides)} & set(Scoring._fields):
+            raise ArgumentError(min(shared), "it is the same for all trials, so only this sets it.")
         # Entries of the rows that are searched here are left out, so that a repeated command starts as it first did.
         rows = [(grid.method(at).name, grid.row_settings(at), grid.protocol_label(at)) for grid, at in chosen]
         entries = with_exact_entries(earlier, first.store, first.registry).tuned
         self._hosts = TunedSettings(
             tuned=[each for each in entries if (each.method, each.row, each.protocol) not in rows]
         )
-        self._search = partial(Search, share=share, seeds=seeds, ranges=ranges)
+        self._search = partial(Search, scoring=scoring, seeds=seeds, ranges=ranges)
 
         searches = {number: self._search(*cell, hosts=self._hosts) for number, cell in enumerate(chosen)}
         self.left_out = list(dict.fromkeys(_nothing_to_search(each) for each in searches.values() if not each.space))

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from oclbench.records.cells import TableRuns
 from oclbench.records.kept import Features, load_features
-from oclbench.records.metrics import Metric, metric
+from oclbench.records.metrics import Metric
 from oclbench.records.record import MOST_CLASSES_CONFUSED
 from oclbench.specs.tables import CellAddress, FigureStyle, Scenario
 from oclbench.support.errors import InputError
@@ -45,7 +45,7 @@ class Selection:
 
     @property
     def metric(self) -> Metric:
-        return metric(self.style.metric or "acc")
+        return self.table_runs.metric(self.style.metric or "acc")
 
     def series(self, scenario: Scenario, rows: Sequence[int] | None = None) -> list[Series]:
         """A series for each row that has a result in that column."""
@@ -149,6 +149,12 @@ def drawing_of(kind: str, subject: Subject) -> Drawing:
             "No row was evaluated after more than one task.",
         ),
         "stream": lambda: draw(f"Accuracy over the stream; {_SPREAD}", overlays.stream_figure),
+        "anytime": lambda: draw(
+            f"Accuracy on the tasks begun so far, between tasks too; {_SPREAD}",
+            overlays.anytime_figure,
+            lambda each: all(record.anytime for record in each.records),
+            "No row was evaluated between tasks. Set evaluate_every.",
+        ),
         "radar": lambda: draw(
             "Each task's final accuracy.",
             overlays.radar_figure,

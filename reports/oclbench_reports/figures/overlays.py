@@ -73,6 +73,22 @@ def stream_figure(series: Sequence[Series]) -> Figure:
     return figure
 
 
+def anytime_figure(series: Sequence[Series]) -> Figure:
+    """Accuracy on the tasks begun, at each evaluation every k steps. It ends where a row's shortest run does."""
+    figure = new_figure(COLUMN, 1.9)
+    axes = figure.subplots()
+    for each in series:
+        points = list(zip(*(record.anytime for record in each.records), strict=False))
+        values = np.array([[fmean(run.accuracy) for run in point] for point in points]).T
+        images = [point[0].step * each.records[0].settings.get("batch_size", 1) for point in points]
+        line: dict[str, Any] = each.line | {"markevery": max(1, len(points) // 10)}
+        axes.plot(images, mean := values.mean(axis=0), clip_on=False, **line)
+        if (deviation := _deviation(values)) is not None:
+            axes.fill_between(images, mean - deviation, mean + deviation, color=each.colour, alpha=0.15, linewidth=0)
+    axes.set(xlabel="Stream images", ylabel="Accuracy on tasks begun (%)", ylim=(0, 100))
+    return figure
+
+
 def radar_figure(series: Sequence[Series]) -> Figure:
     tasks = series[0].records[0].tasks
     figure = new_figure(COLUMN, 2.9)
@@ -96,13 +112,14 @@ def radar_figure(series: Sequence[Series]) -> Figure:
 
 
 def cost_figure(series: Sequence[Series], timed_of: Callable[[list[Record]], list[Record]]) -> Figure:
-    """Accuracy against images processed, which no hardware changes, and against the time of the timed runs."""
+    """Accuracy against FLOPs or else images, which no hardware changes, and against the time of the timed runs."""
     timed = [timed_of(each.records) for each in series]
-    costs: dict[str, list[list[float]]] = {
-        "Images forward and backward": [
-            [r.cost.images_forward + r.cost.images_backward for r in each.records] for each in series
-        ]
-    }
+    spending, costs = [[record.cost for record in each.records] for each in series], dict[str, list[list[float]]]()
+    if all(cost.flops for row in spending for cost in row):
+        costs["Training FLOPs"] = [[cost.flops or 0 for cost in row] for row in spending]
+    else:
+        images = [[float(cost.images_forward + cost.images_backward) for cost in row] for row in spending]
+        costs["Images forward and backward"] = images
     if any(timed):
         costs["Training time (s)"] = [[record.cost.train_seconds for record in records] for records in timed]
     figure = new_figure(COLUMN, 1.7 * len(costs))

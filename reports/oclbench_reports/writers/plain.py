@@ -8,7 +8,7 @@ from oclbench.records.cells import Value
 from oclbench_reports.sheet import Sheet, macro_key
 from oclbench_reports.values import CellValue
 
-_FLOATS = ("mean", "spread", "published", "gain", "gain_low", "gain_high", "p", "cost")
+_FLOATS = ("mean", "spread", "published", "gain", "gain_low", "gain_high", "p", "cost", "rank")
 
 
 def escape(text: str) -> str:
@@ -42,6 +42,8 @@ def to_frame(sheet: Sheet) -> pd.DataFrame:
     frame = pd.DataFrame([_columns(sheet, line) for line in lines])
     if any(row.equal_compute for row in table_runs.table.rows):
         frame["compute_ratio"] = [line.compute_ratio for line in lines]
+    if table_runs.table.rank:
+        frame["rank"] = [table_runs.ranks.get(line.place.row) for line in lines]
     if table_runs.paired:
         frame = frame.join(pd.DataFrame([_gain_columns(sheet, line) for line in lines]))
     return frame.astype({name: float for name in _FLOATS if name in frame})
@@ -54,7 +56,8 @@ def to_csv(sheet: Sheet) -> str:
 def _columns(sheet: Sheet, line: Value) -> dict[str, object]:
     table_runs, table, (row, scenario) = sheet.table_runs, sheet.table_runs.table, line.place
     shown, comparison = sheet.values.by_cell[line.place, line.metric], sheet.comparisons.get((line.place, line.metric))
-    origin = "stale" if "stale" in line.caveats else table_runs.manifest.kind_of(row) or "run"
+    origins = [each for each in ("stale", "shipped") if each in line.caveats]
+    origin = (*origins, table_runs.manifest.kind_of(row) or "run")[0]
     return {
         "table": line.table,
         "row": table_runs.full_name(row),

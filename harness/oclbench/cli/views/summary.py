@@ -86,7 +86,7 @@ def _print_cells(console: Console, table_runs: TableRuns, labels: Mapping[str, s
             baseline = _label(table_runs, other) if (other := table_runs.baselines[place]) else lines[0].baseline
             rows.append([f"  gain over {baseline}", "", "", "", *gains, lines[0].objection])
     headers = ["Method", "Dataset", "Buffer", "Seeds"]
-    headers += [f"{of.group} {of.label}".strip() for of in map(metric, table_runs.metrics)]
+    headers += [f"{of.group} {of.label}".strip() for of in map(table_runs.metric, table_runs.metrics)]
     headers += ["Caveats"] * any(row[-1] for row in rows)
     print_table(console, headers, [row[: len(headers)] for row in rows])
     if table_runs.baselines.keys() & set(places):

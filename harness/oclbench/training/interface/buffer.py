@@ -214,7 +214,7 @@ class Buffer:
             slots = decide(lambda: self._covering_order()[:count])
         else:
             slots = decide(lambda: self._draws.choice(len(self), count, replace=False))
-        return self.take(slots, drawn_from=np.arange(len(self)) if self.on_draw else None)
+        return self.take(slots, drawn_from=np.arange(len(self))) if self.on_draw else self.take(slots)
 
     def _covering_order(self) -> Rows:
         slots = self._draws.permutation(len(self))

@@ -8,7 +8,7 @@ from oclbench.specs.tables import CellAddress, Scenario
 from oclbench.support.values import grouped
 from oclbench_reports.sheet import Sheet
 
-_COSTS = ("images_forward", "images_backward", "kept_megabytes", "train_seconds")
+_COSTS = ("flops", "images_forward", "images_backward", "kept_megabytes", "train_seconds")
 
 
 @dataclass(frozen=True)
