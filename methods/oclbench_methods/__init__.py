@@ -9,6 +9,7 @@ from oclbench_methods.parts.gradients import FlatGradients
 from oclbench_methods.parts.layer_inputs import input_moments
 from oclbench_methods.parts.losses import cross_entropy_among, masked_logits
 from oclbench_methods.parts.meta_learning import adapted, augmented, logits_at, move_statistics
+from oclbench_methods.parts.prompts import Prompting, Prompts
 from oclbench_methods.parts.rand_augment import RandAugment
 from oclbench_methods.parts.rotation_contrast import RotationContrast, RotationOptions
 from oclbench_methods.parts.views import LightViews, rotated, views_of
@@ -30,6 +31,8 @@ __all__ = [
     "FlatGradients",
     "LightViews",
     "OnFixedFeatures",
+    "Prompting",
+    "Prompts",
     "RandAugment",
     "RotationContrast",
     "RotationOptions",

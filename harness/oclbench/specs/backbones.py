@@ -41,6 +41,20 @@ class Backbone(BaseModel):
         return self.folder / f"{self.fingerprint}.safetensors"
 
 
+# For smoke runs, checks and rehearsals, which cannot wait for a download. Its weights are drawn, and are in no file.
+RANDOM_VIT = Backbone(
+    name="timm:test_vit.random",
+    model="test_vit.r160_in1k",
+    input_size=16,
+    interpolation="bilinear",
+    mean=(0.5, 0.5, 0.5),
+    std=(0.5, 0.5, 0.5),
+    arguments='{"depth": 5, "embed_dim": 32, "mlp_ratio": 1, "patch_size": 8}',
+    features=32,
+    fingerprint="9fe6650856ca8d76",
+)
+
+
 def is_pretrained(network: object) -> bool:
     return str(network).strip().lower().startswith(PREFIX)
 
@@ -66,5 +80,5 @@ def folder_of(name: str, root: Path) -> Path:
 
 def prepared_backbone(name: str, root: Path) -> Backbone | None:
     if not (path := folder_of(name, root) / DESCRIPTION).is_file():
-        return None
+        return RANDOM_VIT if name == RANDOM_VIT.name else None
     return read_stored(Backbone, path, BACKBONE_FORMAT).model_copy(update={"name": name, "root": root.absolute()})

@@ -108,11 +108,15 @@ class _Frozen(_Body):
 
 
 def _forget_shared() -> None:
-    _shared.cache_clear()
+    _loaded.cache_clear()
+
+
+def _shared(backbone: Backbone, input_size: int, device: torch.device) -> nn.Module:
+    return _loaded(backbone, input_size, device, torch.get_default_dtype())
 
 
 @lru_cache(maxsize=2)
-def _shared(backbone: Backbone, input_size: int, device: torch.device) -> nn.Module:
+def _loaded(backbone: Backbone, input_size: int, device: torch.device, _dtype: torch.dtype) -> nn.Module:
     with torch.inference_mode(False):
         model = load_model(backbone, input_size).eval().requires_grad_(False)
         return model.to(device).to(memory_format=torch.channels_last)

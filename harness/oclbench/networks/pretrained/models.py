@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oclbench.specs.backbones import PREFIX, Backbone, how_to_name, prepared_backbone
+from oclbench.specs.backbones import PREFIX, RANDOM_VIT, Backbone, how_to_name, prepared_backbone
 from oclbench.support.advice import call, flag
 from oclbench.support.errors import InputError, require_extra
 from oclbench.support.values import digest
@@ -116,11 +117,24 @@ def read_weights(backbone: Backbone) -> dict[str, Tensor]:
     from safetensors.torch import load_file
 
     try:
-        weights = load_file(backbone.weights)
+        weights = _drawn_weights() if backbone == RANDOM_VIT else load_file(backbone.weights)
     except (OSError, SafetensorError):
         raise _damaged(backbone) from None
     if fingerprint(backbone, weights) != backbone.fingerprint:
         raise _damaged(backbone)
+    return weights
+
+
+@cache
+def _drawn_weights() -> dict[str, Tensor]:
+    """The random ViT's. NumPy's legacy generator gives the same numbers in every release, as timm's start may not."""
+    random, weights = np.random.RandomState(0), {}
+    for name, tensor in sorted(headless(RANDOM_VIT).state_dict().items()):
+        if tensor.dim() == 1:  # a bias, or a norm's scale
+            values = np.full(tensor.shape, name.endswith("weight"))
+        else:
+            values = random.uniform(-1, 1, tensor.shape) * np.sqrt(3 / tensor[0].numel())
+        weights[name] = torch.from_numpy(values.astype(np.float32))
     return weights
 
 
