@@ -47,11 +47,11 @@ RANDOM_VIT = Backbone(
     model="test_vit.r160_in1k",
     input_size=16,
     interpolation="bilinear",
-    mean=(0.5, 0.5, 0.5),
+    mean=(0.3, 0.3, 0.3),
     std=(0.5, 0.5, 0.5),
-    arguments='{"depth": 5, "embed_dim": 32, "mlp_ratio": 1, "patch_size": 8}',
-    features=32,
-    fingerprint="9fe6650856ca8d76",
+    arguments='{"depth": 5, "mlp_ratio": 1, "patch_size": 8}',
+    features=64,
+    fingerprint="8c7418bf61db7751",
 )
 
 
