@@ -31,6 +31,12 @@ def spec_of(method="er", dataset="digits", buffer=50, seed=0, protocol="demo", r
     )
 
 
+def suited(method, **settings):
+    """The settings, but a method that needs a backbone keeps its own: on the digits, the random ViT."""
+    left_out = ("network", "width") if BUILT_IN.find_method(method).needs_backbone else ()
+    return {key: value for key, value in settings.items() if key not in left_out}
+
+
 def learner_of(*arguments, **options):
     spec = spec_of(*arguments, **options)
     return Learner(spec, method_of(spec.setup), STORE.load(spec.setup.data.name), CPU)

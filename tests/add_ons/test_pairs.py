@@ -22,7 +22,7 @@ from simulated_graph import SimulatedGraph
 from support import flat, learner_of, run_of, spec_of
 
 OWN = BUILT_IN.with_plugin(read_plugin(Path(__file__).with_name("own_add_ons.py")))
-WITH_GRADIENTS = [name for name in BUILT_IN.methods if name not in ("ncm", "slda", "randumb")]
+WITH_GRADIENTS = [name for name in BUILT_IN.methods if name not in ("ncm", "slda", "randumb", "ranpac")]
 
 
 def probe_of(name, **settings):

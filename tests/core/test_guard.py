@@ -42,7 +42,7 @@ def guarded_step(method, protocol, **overrides):
 def test_a_step_stays_on_the_device_and_never_waits_for_it(name, protocol, overrides):
     meter = guarded_step(BUILT_IN.find_method(name), protocol, **overrides)
     assert meter.forward > 0
-    assert (meter.backward > 0) == (name not in ("ncm", "slda", "randumb"))
+    assert (meter.backward > 0) == (name not in ("ncm", "slda", "randumb", "ranpac"))
 
 
 def test_gem_reads_back_for_its_quadratic_programme_alone(monkeypatch):

@@ -159,7 +159,7 @@ def test_a_winner_at_an_edge_is_warned_of():
 @pytest.mark.parametrize("method", BUILT_IN.methods)
 def test_declared_ranges_are_allowed_values(method):
     search = search_of(method)
-    assert ("lr" not in search.space) == (method in ("la-maml", "ncm", "randumb", "slda"))
+    assert ("lr" not in search.space) == (method in ("la-maml", "ncm", "randumb", "ranpac", "slda"))
     for key, span in search.space.items():
         for value in span.extremes:
             setup = spec_of(method, **{key: value}).setup

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from oclbench.training.evaluation import predicting
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import built_in_methods
-from support import learner_of, spec_of
+from support import learner_of, spec_of, suited
 
 FILE = Path(__file__).with_name("values.json")
 TOLERANCE = 2e-5
@@ -102,7 +102,7 @@ def arguments(name):
     method, protocol, own = RUNS[name]
     return (
         {"method": method, "protocol": protocol, "seed": 3}
-        | SMALL
+        | suited(method, **SMALL)
         | own
         | ({"batch_size": 1} if method == "mer" else {})
     )

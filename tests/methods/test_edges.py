@@ -6,7 +6,7 @@ from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.support.errors import InputError
 from oclbench.training.registry import BUILT_IN
 from oclbench.training.stream import expected_steps
-from support import run_of, spec_of
+from support import run_of, spec_of, suited
 
 
 @pytest.mark.parametrize("protocol", ["fairocl", "pocl"])
@@ -16,7 +16,7 @@ def test_every_method_resolves_on_every_dataset(name, protocol):
         setup = spec_of(name, dataset, 1000, protocol=protocol).setup
         assert (setup.method, setup.data, setup.buffer) == (name, known.info, 1000)
         assert known.info.classes % setup.settings.tasks == 0
-        assert setup.settings.width > 0 or setup.settings.network == "pixels"
+        assert setup.settings.width > 0 or setup.settings.network == "pixels" or setup.backbone
         assert expected_steps(setup.settings, setup.data) >= setup.settings.tasks
 
 
@@ -29,7 +29,7 @@ def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
         with pytest.raises(InputError, match="at least 2"):
             spec_of(name, "micro", buffer, protocol=protocol)
         buffer = 2
-    run = run_of(name, "micro", buffer, protocol=protocol, **sizes)
+    run = run_of(name, "micro", buffer, protocol=protocol, **suited(name, **sizes))
     stream = run.learner.stream
     steps = 8 if name in ("pocl", "gsa") else 3  # these two begin each task with steps of another kind
     stream.phases = [[*batches[: steps - 1], batches[steps][:1]] for batches in stream.phases]
@@ -45,6 +45,6 @@ def test_awkward_buffers_and_a_last_batch_of_one(name, protocol, buffer):
 @pytest.mark.parametrize("name", BUILT_IN.methods)
 def test_every_method_runs_on_a_resnet_in_bf16_with_fewer_slots_than_classes(name):
     options = {"network": "resnet18", "width": 2, "precision": "bf16", "batch_size": 2, "replay_batch": 3}
-    run = run_of(name, "micro", 3, **options)
+    run = run_of(name, "micro", 3, **suited(name, **options))
     run.learner.stream.phases = [batches[:2] for batches in run.learner.stream.phases]
     assert run.train().status == "done"

@@ -12,7 +12,7 @@ from oclbench.execution.job import Job, JobConfig
 from oclbench.execution.slots import Slot
 from oclbench.execution.workspace import Workspace
 from oclbench.training.registry import BUILT_IN
-from support import STORE, flat, outcomes, run_of, saved_records, spec_of
+from support import STORE, flat, outcomes, run_of, saved_records, spec_of, suited
 
 SMALL = {"width": 4, "batch_size": 1, "replay_batch": 3, "augmentation": "full", "optimiser": "sgd"}
 
@@ -27,7 +27,7 @@ def through_a_file(state):
 )
 def test_a_run_restarted_again_and_again_ends_with_the_same_record_and_weights(name, options):
     def new_run():
-        run = run_of(name, "micro", 8, **SMALL, **options)
+        run = run_of(name, "micro", 8, **suited(name, **SMALL), **options)
         run.learner.stream.phases = [batches[:9] for batches in run.learner.stream.phases]
         return run
 

@@ -12,15 +12,20 @@ import pytest
 import torch
 
 from oclbench.training.registry import built_in_methods
-from support import run_of
+from support import run_of, suited
 
 FOLDER = Path(__file__).with_name("old_checkpoints")
 STEPS_IN_A_TASK = 9
+SMALL = {
+    "ogd": {"directions": 2},
+    "l2p": {"pool_size": 2, "selected": 1, "prompt_length": 1},
+    **{name: {"experts": 2, "shared_length": 1, "expert_length": 1} for name in ("dualprompt", "mvp")},
+    **{name: {"dimension": 2} for name in ("randumb", "ranpac")},
+}
 
 
 def short_run(name):
-    small = {"ogd": {"directions": 2}, "randumb": {"dimension": 2}}.get(name, {})
-    run = run_of(name, "micro", 8, width=1, batch_size=1, replay_batch=3, **small)
+    run = run_of(name, "micro", 8, **suited(name, width=1, batch_size=1, replay_batch=3), **SMALL.get(name, {}))
     run.learner.stream.phases = [batches[:STEPS_IN_A_TASK] for batches in run.learner.stream.phases]
     return run
 
