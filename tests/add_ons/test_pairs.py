@@ -23,6 +23,7 @@ from support import flat, learner_of, run_of, spec_of
 
 OWN = BUILT_IN.with_plugin(read_plugin(Path(__file__).with_name("own_add_ons.py")))
 WITH_GRADIENTS = [name for name in BUILT_IN.methods if name not in ("ncm", "slda", "randumb", "ranpac")]
+REFUSING_FROZEN = ("scr", "mose", "l2p", "dualprompt", "mvp")  # the network of that name, in own_add_ons.py
 
 
 def probe_of(name, **settings):
@@ -192,7 +193,7 @@ def test_a_pair_travels_to_a_worker():
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((name, {}) for name in WITH_GRADIENTS if name not in ("scr", "mose")),  # which refuse this network
+        *((name, {}) for name in WITH_GRADIENTS if name not in REFUSING_FROZEN),
         ("fairocl", {"gradients": "grouped"}),
         ("er+mkd+ema", {}),
     ],
