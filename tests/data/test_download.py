@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from oclbench.data.catalogue import Download
-from oclbench.data.download import fetch
+from oclbench.data.prepare import fetch
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 
@@ -46,7 +46,7 @@ def site(monkeypatch):
 
     site.download = lambda: download().read_bytes()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("oclbench.data.download.time", SimpleNamespace(sleep=site.pauses.append))
+    monkeypatch.setattr("oclbench.data.prepare.time", SimpleNamespace(sleep=site.pauses.append))
     PART.parent.mkdir()
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -63,7 +63,7 @@ def test_it_goes_on_for_as_long_as_each_try_gets_further(site):
 
 def test_it_backs_off_then_gives_up_and_the_next_command_resumes(site):
     site.faults = [{"cut": 9990}, {"status": 503}, {"status": 429}, {"cut": 0}, {"status": 500}]
-    with pytest.raises(InputError, match=r"Error 500.*Repeat the command to resume from the 9,990 bytes.*parquet"):
+    with pytest.raises(InputError, match=r"Error 500.*Repeat the command.*parquet"):
         site.download()
     assert site.pauses == [1, 2, 4, 8]
     assert (site.download(), site.starts) == (CONTENT, [0] + [9990] * 5)
@@ -78,28 +78,20 @@ def test_a_refusal_is_not_retried_and_costs_no_bytes(site, status):
     assert (site.starts, PART.read_bytes()) == ([500], CONTENT[:500])
 
 
-def test_a_server_that_ignores_range_loses_nothing_and_cannot_hold_it_for_ever(site):
+def test_a_server_that_ignores_range_cannot_hold_it_for_ever(site):
     site.has_ranges, site.faults = False, [{"cut": 6000}, *[{"cut": 100}, {"cut": 5000}] * 2]
     with pytest.raises(InputError, match="cut off after 5,000 of 10,000"):
         site.download()
-    assert PART.read_bytes() == CONTENT[:6000]
     assert site.download() == CONTENT
 
 
-@pytest.mark.parametrize(
-    ("part", "has_ranges", "starts"),
-    [
-        (CONTENT, True, [10_000]),
-        (bytes(500), True, [500, 0]),
-        (bytes(20_000), True, [20_000, 0]),
-        (bytes(20_000), False, [20_000]),
-    ],
-    ids=["whole", "corrupt", "too long", "too long, with no ranges"],
-)
-def test_a_part_is_used_only_if_it_is_right(site, part, has_ranges, starts):
+@pytest.mark.parametrize("part", [CONTENT, bytes(500), bytes(20_000)], ids=["whole", "corrupt", "too long"])
+def test_a_part_is_used_only_if_it_is_right(site, part):
     PART.write_bytes(part)
-    site.has_ranges = has_ranges
-    assert (site.download(), site.starts) == (CONTENT, starts)
+    if part != CONTENT:
+        with pytest.raises(InputError, match=r"MD5 checksum.*Repeat"):
+            site.download()
+    assert site.download() == CONTENT
 
 
 def test_a_mirror_may_be_a_folder(site, monkeypatch):

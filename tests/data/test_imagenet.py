@@ -12,8 +12,7 @@ import pytest
 from PIL import Image
 from torchvision.models import ResNet18_Weights
 
-from oclbench.data.catalogue import PUBLIC_DATASETS
-from oclbench.data.imagenet import HOU, choose_imagenet100, describe_imagenet100
+from oclbench.data.catalogue import HOU, PUBLIC_DATASETS, choose_imagenet100, describe_imagenet100
 from oclbench.support.errors import InputError
 from support import STORE, noise, write_class_folders
 

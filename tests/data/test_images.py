@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from oclbench.data.images import Decoder
-from oclbench.data.readers.files import is_image
+from oclbench.data.source import is_image
 from oclbench.support.errors import InputError
 from support import noise, write_class_folders
 

@@ -236,7 +236,7 @@ def test_an_archive_that_claims_an_absurd_size_is_refused_unread(bench):
         archive.filelist[0].file_size = 3 * 10**9
     status, printed = bench("data", "prepare", "mine", "--from", "bomb.zip")
     assert status == 2, printed
-    assert "over 200 times its own size" in printed
+    assert "unpacks to more than 1.0 GB" in printed
 
 
 @pytest.mark.parametrize(
@@ -261,4 +261,4 @@ def test_two_datasets_in_one_folder_are_not_guessed_between(bench):
     shutil.copytree("source/inner", "source/other")
     status, printed = bench("data", "prepare", "mine", "--from", "source")
     assert status == 2, printed
-    assert "several datasets: inner, other" in printed
+    assert "several datasets or lists: inner, other" in printed

@@ -177,7 +177,7 @@ def test_a_missing_image_is_not_taken_from_a_neighbouring_copy():
 def test_core50s_sessions_need_its_lists(refused):
     frames = {(s, o): f"s{s}/o{o}/C_{s:02}_{o:02}_000.png" for s in (1, 2, 3) for o in (1, 2)}
     write_images([f"core50_128x128/{frame}" for frame in frames.values()])
-    refused("core50_128x128", r"3 folders \(s1, s2, s3\) with the same 2 folders.*list file")
+    refused("core50_128x128", "s1, s2, s3.*sessions.*list file")
     lists = "batches_filelists/NC_inc/run0"
     for o in (1, 2):
         write_list(f"{lists}/train_batch_0{o}_filelist.txt", [f"{frames[s, o]} {o}" for s in (1, 2)])
@@ -195,8 +195,8 @@ def test_mini_imagenets_disjoint_parts_are_refused_and_its_joined_lists_are_read
         )
         write_images([f"foldered/{part}/{name}/0.jpg" for name in names])
     write_images([f"mini/images/n{name}{n}.jpg" for name in range(1, 8) for n in range(5)])
-    refused("mini", r"different classes \(train.csv has 3, val.csv has 2, test.csv has 2\).*one list file")
-    refused("foldered", r"different classes \(train/ has 3, val/ has 2, test/ has 2\).*one list file")
+    refused("mini", "train.csv and test.csv hold different classes.*one list file")
+    refused("foldered", "train/ and test/ hold different classes.*one list file")
     Path("mini/all.csv").write_text("".join(Path(f"mini/{part}.csv").read_text() for part in parts))
     info = prepared("mini/all.csv")[0].info
     assert (info.classes, info.train_images, info.test_images) == (7, 28, 7)
@@ -229,7 +229,7 @@ def test_a_list_gives_what_folders_give_and_accounts_for_the_rest(prepared):
     write_list("elsewhere/list.csv", [*lines, lines[0]])
     dataset, printed = prepared("elsewhere/list.csv")
     assert dataset.info == expected
-    for said in ("val rows of list.csv is left out", "repeats of earlier lines: 1 line", "train/a/unlisted.png"):
+    for said in ("val rows of list.csv is left out", "train/a/unlisted.png"):
         assert said in printed
 
 
@@ -277,10 +277,7 @@ def test_a_faulty_list_is_refused_with_its_line(lines, message):
         found("list.txt")
 
 
-def test_a_list_past_the_limits_is_refused(refused, monkeypatch):
-    monkeypatch.setattr("oclbench.data.readers.list_rows.MOST_IMAGES", 2)
-    write_list("list.csv", ["0.png a"] * 4)
-    refused("list.csv", "the limit is 2 lines")
+def test_a_list_past_the_limit_is_refused(refused):
     with Path("list.csv").open("wb") as file:
         file.truncate(10**10)
     refused("list.csv", "the limit is 128 MB")

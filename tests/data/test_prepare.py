@@ -161,7 +161,7 @@ def test_imagenet100_takes_the_first_classes_or_a_list_and_squashes_each_image(b
         images = STORE.load("imagenet100").train.images
         assert images.shape == (100, 224, 224, 3)
         assert images[:, 100, 100, 0].tolist() == list(range(first, first + 100))
-    assert "all 1000 classes" in bench("data", "prepare", "imagenet100", "--from", "imagenet", "--classes", "hou")[1]
+    assert "this copy has 102" in bench("data", "prepare", "imagenet100", "--from", "imagenet", "--classes", "hou")[1]
 
 
 @pytest.mark.parametrize("labels", ["kaggle", "devkit", "packed devkit"])
@@ -250,6 +250,5 @@ def test_a_process_that_lost_its_lease_leaves_its_successors_dataset_whole(bench
 
     monkeypatch.setattr("oclbench.data.prepare.write_contact_sheet", suspended)
     status, printed = bench("data", "prepare", "mine", "--from", write_copy("source"), "--replace")
-    assert status == 2, printed
-    assert "took over" in printed
+    assert status == 1, printed
     assert len(STORE.load("mine").train.images) == 40

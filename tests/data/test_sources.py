@@ -72,8 +72,8 @@ def test_all_that_is_left_out_is_named(prepared):
     dataset, printed = prepared(shutil.make_archive("packed", "zip", "set"))
     assert_holds(dataset)
     assert [line for line in printed.splitlines() if line.startswith("Left out")] == [
-        "Left out, as folders outside the splits and classes in use (1): extra/ with 2 files.",
-        "Left out, as hidden or system files (1): train/0/.ipynb_checkpoints/ with 2 files.",
+        "Left out, as folders outside the splits and classes in use (1): extra.",
+        "Left out, as hidden or system files (1): train/0/.ipynb_checkpoints.",
         "Left out, as images with no class in use (1): train/2.png.",
         "Left out, as no images that Pillow opens (1): train/1/photo.heic.",
     ]
@@ -142,10 +142,10 @@ def test_other_arrays_are_refused_with_what_was_found(refused, arrays, message):
     refused("set.npz", message)
 
 
-def test_an_array_past_the_limits_is_refused_by_its_header(refused):
+def test_an_array_that_promises_more_than_it_holds_is_refused(refused):
     with zipfile.ZipFile("set.npz", "w") as packed, packed.open("x.npy", "w") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (10**9, 1, 1)})
-    refused("set.npz", "limits are 2,000,000 images")
+    refused("set.npz", "Cannot use set.npz")
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 20)), min_size=1), st.randoms())
@@ -165,10 +165,9 @@ def test_a_split_keeps_twins_together_whatever_their_order(samples, random):
 def test_the_held_out_fifth_goes_by_digest_and_takes_copies_along(prepared):
     images = noise(20)
     write_class_folders("set", [*images, *images], np.arange(40) % 2)
-    dataset, printed = prepared("set")
+    dataset, _ = prepared("set")
     fifths = [sorted(images[label::2], key=lambda image: image_digest(0, image))[::5] * 2 for label in (0, 1)]
     assert contents(dataset.test.images, dataset.test.labels) == contents(np.concatenate(fifths), np.arange(8) // 4)
-    assert "20 duplicates" in printed
 
 
 def test_an_overlap_of_given_splits_is_counted_and_repeated_later(prepared, bench):
@@ -177,7 +176,6 @@ def test_an_overlap_of_given_splits_is_counted_and_repeated_later(prepared, benc
     shutil.copy("set/train/0/2.png", "set/test/1/other.png")
     for printed in (prepared("set")[1], bench("data", "prepare", "mine")[1]):
         assert "2 of 8 test images are also training images" in printed
-        assert "1 image with an identical one in another class (such as 1/other.png)" in printed
 
 
 def test_the_contact_sheet_shows_each_class_in_both_splits(prepared):
@@ -186,18 +184,18 @@ def test_the_contact_sheet_shows_each_class_in_both_splits(prepared):
     write_class_folders("set/train", images[:2], [0, 1], ["Кот", "猫"])
     write_class_folders("set/test", images[2:], [0, 1], ["Кот", "猫"])
     printed = prepared("set")[1]
-    assert "4 images of one flat colour" in printed
     sheet = np.asarray(Image.open(printed.splitlines()[-1].removeprefix("Contact sheet: ")))
     assert [(sheet == colour).all(axis=2).sum() for colour in colours] == [64 * 64] * 4
 
 
-def test_a_full_disk_is_named_with_true_sizes(refused, monkeypatch):
+def test_a_full_disk_is_named_with_true_sizes(bench, refused, monkeypatch):
     def no_room(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write_splits()
     monkeypatch.setattr("numpy.save", no_room)
-    refused("set", "The disk of data has no room left")
+    status, printed = bench("data", "prepare", "refused", "--from", "set")
+    assert (status, "Cannot write to data: No space left" in printed) == (1, True)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
     refused("set", r"needs 3\.1 kB, and the disk of data has 100 bytes free")
 

@@ -1,14 +1,31 @@
-"""The datasets known by name. Two are embedded, and cut from scikit-learn's handwritten digits (UCI)."""
+"""The datasets known by name: the two embedded ones, and the lists of classes that papers call ImageNet-100."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from oclbench.data.canonical import Labels, Pixels
 from oclbench.specs.runs import DatasetInfo
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
-from oclbench.support.wording import spelling_key
+from oclbench.support.tabular import TableFile
+from oclbench.support.wording import some, spelling_key
+
+HOU = "the 100 classes of Hou et al."
+OWN_CLASSES = "the user's own 100 classes"
+_CLASSES, _ALL_CLASSES = 100, 1000
+# A few of ILSVRC-2012's classes by their place in WordNet order, as id and as name: enough to recognise its lists.
+_LANDMARKS = {
+    0: ("n01440764", "tench"),
+    7: ("n01514668", "cock"),
+    99: ("n01855672", "goose"),
+    500: ("n03042490", "cliff dwelling"),
+    999: ("n15075141", "toilet tissue"),
+}
+_WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -100,7 +117,7 @@ def is_embedded(name: str) -> bool:
 
 
 def embedded_splits(name: str) -> list[tuple[Pixels, Labels]]:
-    """The training and the test split of `digits` or `micro`."""
+    """The training and the test split of `digits` or `micro`, cut from scikit-learn's handwritten digits (UCI)."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -115,3 +132,64 @@ def embedded_splits(name: str) -> list[tuple[Pixels, Labels]]:
         test.append(held_out if name == "digits" else held_out[:20])
     splits = map(np.concatenate, (train, test))
     return [(images[rows], digits.target[rows].astype(np.int64)) for rows in splits]
+
+
+def choose_imagenet100(available: list[str], numbered: Sequence[str], selection: str | None) -> list[str]:
+    """The 100 classes that `selection` names: `first`, `hou` (Hou et al., 2019) or a file with one class a line.
+
+    They are in WordNet order if it is known. With no selection, a copy of just 100 classes is taken whole.
+    """
+    ordered = _in_wordnet_order(available, numbered)
+    if selection not in (None, "first", "hou"):
+        return sorted(_listed(Path(str(selection)).expanduser(), available), key=ordered.index if ordered else str)
+    if selection is None and len(available) == _CLASSES:
+        return ordered or available
+    if ordered is None or len(ordered) < _CLASSES or (selection == "hou" and len(ordered) != _ALL_CLASSES):
+        raise InputError(
+            f"The '{selection or 'first'}' classes are chosen from ImageNet's 1,000 in WordNet order, and this copy "
+            f"has {len(available):,}, such as {some(available, 1)}. Give a whole copy whose classes are named by "
+            f"WordNet id (n01440764), or list 100 with {flag('classes', 'FILE')}. "
+            f"If the copy has just 100, leave out {flag('classes')}."
+        )
+    if selection == "hou":
+        return [ordered[at] for at in sorted(np.random.RandomState(1993).choice(_ALL_CLASSES, _CLASSES, replace=False))]
+    return ordered[:_CLASSES]
+
+
+def describe_imagenet100(classes: list[str], selection: str | None) -> str:
+    """The list's name in captions. It checks the classes, since a copy that is not ILSVRC-2012 gives others."""
+    if selection == "hou" and _is_landmark(classes[0], 7) and _is_landmark(classes[-1], 999):
+        return HOU
+    if _is_landmark(classes[0], 0) and _is_landmark(classes[-1], 99):
+        return "the first 100 sorted classes"
+    return OWN_CLASSES
+
+
+def _in_wordnet_order(available: list[str], numbered: Sequence[str]) -> list[str] | None:
+    if all(map(_WORDNET_ID.match, available)):
+        return available
+    if len(numbered) == _ALL_CLASSES and all(_is_landmark(numbered[place], place) for place in _LANDMARKS):
+        present = set(available)
+        if present <= set(numbered):
+            return [name for name in numbered if name in present]
+    return None
+
+
+def _is_landmark(name: str, place: int) -> bool:
+    """Whether `name` is ILSVRC's class at `place`. Its names list synonyms, as in 'tench, Tinca tinca'."""
+    wordnet_id, english = _LANDMARKS[place]
+    return name.startswith(wordnet_id) or name.split(",")[0].replace("_", " ").lower() == english
+
+
+def _listed(path: Path, available: list[str]) -> set[str]:
+    """The classes in a file. A line is a class's whole name, or starts with it."""
+    try:
+        text = TableFile(path).text()
+    except InputError as error:
+        raise InputError(f"{flag('classes')} takes first, hou or a file of class names. {path}: {error}") from None
+    lines = [line.strip() for line in text.splitlines()]
+    chosen = {line if line in available else words[0] for line in lines if (words := line.replace(",", " ").split())}
+    if (missing := sorted(chosen - set(available))) or len(chosen) != _CLASSES:
+        lacking = f", and this copy lacks {some(missing)}" * bool(missing)
+        raise InputError(f"{path} lists {len(chosen)} classes{lacking}. List 100, named like '{available[0]}'.")
+    return chosen

@@ -5,7 +5,7 @@ import hashlib
 import math
 import shutil
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,7 @@ from oclbench.specs.runs import DatasetInfo
 from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
+from oclbench.support.values import grouped
 from oclbench.support.wording import counted, in_bytes, some
 
 _CHUNK = 128
@@ -43,12 +44,10 @@ _MOST_CLASSES, _LONGEST_NAME = 200, 40
 class _Stored:
     """What storing one image showed."""
 
-    label: int
     picture: Picture
     digest: bytes  # of its pixels alone
     changes: list[str]
     is_enlarged: bool
-    is_blank: bool
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,10 @@ class _Squares:
         stored = []
         with path.open("r+b") as file:
             file.seek(offset + 3 * self.size**2 * start)
-            for label, picture in samples:
+            for _, picture in samples:
                 rgb, changes = self.decoder.rgb(picture)
-                pixels = self._fitted(picture, rgb).tobytes()
-                file.write(pixels)
-                is_blank = pixels == pixels[:3] * self.size**2
-                digest = hashlib.sha256(pixels).digest()
-                stored.append(_Stored(label, picture, digest, changes, min(rgb.size) < self.size, is_blank))
+                file.write(pixels := self._fitted(picture, rgb).tobytes())
+                stored.append(_Stored(picture, hashlib.sha256(pixels).digest(), changes, min(rgb.size) < self.size))
         return stored
 
     def _fitted(self, picture: Picture, rgb: Image.Image) -> Image.Image:
@@ -119,6 +115,7 @@ def convert(
     enlarged = [image.is_enlarged for split in stored.values() for image in split]
     # ImageNet itself has some small images, so only a copy that was shrunk as a whole is marked in captions.
     is_enlarged = 2 * sum(enlarged) > len(enlarged)
+    trained = {image.digest for image in stored["train"]}
     info = DatasetInfo(
         name=name,
         classes=len(source.class_names),
@@ -130,9 +127,9 @@ def convert(
         note=joined(source.note, f"most images were enlarged to {squares.size} pixels" * is_enlarged),
         has_own_classes=source.has_own_classes,
         is_enlarged=is_enlarged,
-        overlap=len(_leaked(stored["train"], stored["test"])),
+        overlap=sum(image.digest in trained for image in stored["test"]),
     )
-    summary = _summarise(source, stored["train"], stored["test"], squares.size)
+    summary = list(map(_printable, _summary(source, [*stored["train"], *stored["test"]], squares.size)))
     return Description(info=info, class_names=source.class_names, digests=digests, summary=summary)
 
 
@@ -159,9 +156,7 @@ def _require_every_class(source: Source, advice: str) -> None:
 
 def _require_room(name: str, size: int, count: int, folder: Path) -> None:
     if size > _LARGEST_SIDE:
-        raise InputError(
-            f"These images are {size} pixels high, and the limit is {_LARGEST_SIDE}. Pass {flag('size', 'N')}."
-        )
+        raise InputError(f"The images are {size} pixels high; the limit is {_LARGEST_SIDE}. Pass {flag('size', 'N')}.")
     needed, free = 3 * size**2 * count, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
@@ -184,80 +179,25 @@ def _in_chunks(
     return results
 
 
-def _summarise(source: Source, train: Sequence[_Stored], test: Sequence[_Stored], size: int) -> list[str]:
-    images = [*train, *test]
-    lines = [
-        *_classes(source.class_names, train, test),
-        f"Split: {source.split}.",
-        *_changes(images, size),
-        *_repeats(train, test),
-        *source.remarks,
-    ]
-    return list(map(_printable, lines))
-
-
-def _leaked(train: Sequence[_Stored], test: Sequence[_Stored]) -> list[_Stored]:
-    """The test images that are also training images."""
-    trained = {image.digest for image in train}
-    return [image for image in test if image.digest in trained]
+def _summary(source: Source, images: Sequence[_Stored], size: int) -> Iterator[str]:
+    trained, tested = (Counter(label for label, _ in split or ()) for split in (source.train, source.test))
+    classes = (f"{name} ({trained[label]:,} + {tested[label]:,})" for label, name in enumerate(source.class_names))
+    yield f"Classes (training + test images): {some(classes, _CLASSES_NAMED)}."
+    if alike := [" and ".join(group) for group in grouped(source.class_names, str.casefold).values() if group[1:]]:
+        yield f"Warning: these are separate classes, though only letter case tells them apart: {some(alike)}."
+    yield f"Split: {source.split}."
+    for change, count in Counter(change for image in images for change in image.changes).items():
+        picture = next(image.picture for image in images if change in image.changes)
+        example = f" (such as {Path(*picture.parts[-2:])})" if isinstance(picture, Path) else ""
+        yield f"Changed: {counted(count, 'image')} {change}{example}."
+    if enlarged := sum(image.is_enlarged for image in images):
+        yield f"Changed: {enlarged:,} of {len(images):,} images had a side under {size} pixels, and were enlarged."
+    yield from source.remarks
 
 
 def _printable(text: str) -> str:
     """The text, with `?` for any control character or byte that is not UTF-8, which a file's name may hold."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
-
-
-def _classes(names: list[str], train: Sequence[_Stored], test: Sequence[_Stored]) -> Iterator[str]:
-    trained, tested = (Counter(image.label for image in split) for split in (train, test))
-    each = (f"{name} ({trained[label]:,} + {tested[label]:,})" for label, name in enumerate(names))
-    yield f"Classes (training + test images): {some(each, _CLASSES_NAMED)}."
-    if len(names) > _CLASSES_NAMED:
-        yield f"A class has {_span(trained)} training and {_span(tested)} test images."
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[name.casefold()].append(name)
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        yield f"Warning: these are separate classes, though only letter case tells them apart: {some(alike)}."
-
-
-def _span(counts: Counter[int]) -> str:
-    return " to ".join(f"{count:,}" for count in sorted({min(counts.values()), max(counts.values())}))
-
-
-def _changes(images: Sequence[_Stored], size: int) -> Iterator[str]:
-    changed = defaultdict(list)
-    for image in images:
-        for change in image.changes:
-            changed[change].append(image)
-    for change, which in changed.items():
-        yield f"Changed: {counted(len(which), 'image')} {change}{_example(which)}."
-    if enlarged := sum(image.is_enlarged for image in images):
-        yield f"Changed: {enlarged:,} of {len(images):,} images had a side under {size} pixels, and were enlarged."
-    if blank := [image for image in images if image.is_blank]:
-        yield f"Warning: {counted(len(blank), 'image')} of one flat colour{_example(blank)}."
-
-
-def _repeats(train: Sequence[_Stored], test: Sequence[_Stored]) -> Iterator[str]:
-    if both := _leaked(train, test):
-        yield f"Kept, as the split was given: {counted(len(both), 'test image')} that training has too{_example(both)}."
-    copies, labels, first_label = [], [], dict[bytes, int]()
-    for split in (train, test):
-        seen = set()
-        for image in split:
-            if image.digest in seen:
-                copies.append(image)
-            if first_label.setdefault(image.digest, image.label) != image.label:
-                labels.append(image)
-            seen.add(image.digest)
-    if copies:
-        yield f"Kept: {counted(len(copies), 'duplicate')} of other images in the same split{_example(copies)}."
-    if labels:
-        yield f"Warning: {counted(len(labels), 'image')} with an identical one in another class{_example(labels)}."
-
-
-def _example(images: Sequence[_Stored]) -> str:
-    picture = images[0].picture
-    return f" (such as {Path(*picture.parts[-2:])})" if isinstance(picture, Path) else ""
 
 
 def write_contact_sheet(folder: Path, class_names: list[str]) -> None:

@@ -37,18 +37,16 @@ class Decoder:
     def rgb(self, picture: Picture) -> tuple[Image.Image, list[str]]:
         """The image, and a phrase for each change that it took."""
         changes: list[str] = []
-        if not isinstance(picture, Path):
-            image = Image.fromarray(picture if picture.dtype == np.uint8 else self._levels(picture, changes))
-            return self._coloured(image, changes), changes
-        with _opened(picture) as image:
-            if getattr(image, "is_animated", False) and image.format not in _ONE_PICTURE:
-                changes.append("cut to the first of several frames or pages")
-            if self._as_shown:
-                _turn_upright(image, changes)
-            return self._coloured(self._shallow(image, changes), changes), changes
-
-    def _coloured(self, image: Image.Image, changes: list[str]) -> Image.Image:
-        return _shown_colours(image, changes) if self._as_shown else image.convert("RGB")
+        if isinstance(picture, Path):
+            with _opened(picture) as image:
+                if getattr(image, "is_animated", False) and image.format not in _ONE_PICTURE:
+                    changes.append("cut to the first of several frames or pages")
+                if self._as_shown:
+                    _turn_upright(image, changes)
+                shallow = self._shallow(image, changes)
+                return _shown_colours(shallow, changes) if self._as_shown else shallow.convert("RGB"), changes
+        image = Image.fromarray(picture if picture.dtype == np.uint8 else self._levels(picture, changes))
+        return _shown_colours(image, changes) if self._as_shown else image.convert("RGB"), changes
 
     def _shallow(self, image: Image.Image, changes: list[str]) -> Image.Image:
         if (values := _deep_values(image)) is None:
@@ -147,8 +145,6 @@ def _shown_colours(image: Image.Image, changes: list[str]) -> Image.Image:
         alpha = image.getchannel("A")
     if image.mode == "CMYK":
         changes.append("converted from CMYK")
-    elif image.mode == "LAB":
-        image, profile = ImageCms.applyTransform(image, _from_lab()) or image, None
     else:
         image = image.convert("L" if is_grey else "RGB")
     try:
@@ -162,11 +158,6 @@ def _shown_colours(image: Image.Image, changes: list[str]) -> Image.Image:
         changes.append("laid on white where transparent")
         return Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     return image
-
-
-@lru_cache(maxsize=1)
-def _from_lab() -> ImageCms.ImageCmsTransform:
-    return ImageCms.buildTransform(ImageCms.createProfile("LAB"), ImageCms.createProfile("sRGB"), "LAB", "RGB")
 
 
 @lru_cache(maxsize=32)

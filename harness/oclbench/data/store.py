@@ -9,8 +9,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from oclbench.data.canonical import Labels, Pixels, canonicalise, fingerprint, is_scored
-from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, embedded_splits, is_embedded
-from oclbench.data.imagenet import describe_imagenet100
+from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, describe_imagenet100, embedded_splits, is_embedded
 from oclbench.specs.runs import DatasetInfo, Setup
 from oclbench.support import migrations
 from oclbench.support.advice import call, flag
@@ -89,11 +88,7 @@ class Store:
         if is_embedded(name):
             return _load_embedded(name)
         info = self.info(name)
-        train, test = (
-            self._split(info, "train", info.train_images),
-            self._split(info, "test", info.test_images),
-        )
-        return Dataset(info, train, test)
+        return Dataset(info, self._split(info, "train", info.train_images), self._split(info, "test", info.test_images))
 
     def _load_for_validation(self, name: str, share: float) -> Dataset:
         """Held-out training images stand in the test set's place, and its files are never opened."""

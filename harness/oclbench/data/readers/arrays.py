@@ -1,19 +1,35 @@
-"""Datasets stored as arrays: CIFAR's batches, and `.npz` files with keys such as `x_train` or `train_images`."""
+"""Datasets that are not image files: CIFAR's batches, `.npz` files, and Hugging Face's parquet files."""
 
 import dataclasses
+import json
 import pickle
+import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oclbench.data.images import MOST_PIXELS
-from oclbench.data.readers.files import check_size
-from oclbench.data.source import MOST_IMAGES, Named, Part, Source, apart_from_split, every_class, source_of, split_in
-from oclbench.support.errors import InputError
+from oclbench.data.source import (
+    MOST_BYTES,
+    ClassChooser,
+    Named,
+    Part,
+    Source,
+    apart_from_split,
+    check_size,
+    every_class,
+    is_litter,
+    source_of,
+    split_in,
+)
+from oclbench.support.errors import InputError, require_extra
+from oclbench.support.values import grouped
 from oclbench.support.wording import some
 
 _IMAGE_BYTES = 3 * 32 * 32
@@ -25,13 +41,15 @@ _CIFAR_LAYOUTS = [
     (["train"], "test", 0),
     (["train.bin"], "test.bin", 2),
 ]
-_MOST_BYTES = 16 * 10**9  # it is read into memory
+_MOST_NPZ_BYTES = 16 * 10**9  # it is read into memory
 _ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "data"), "images"),
     **dict.fromkeys(("y", "labels", "label", "targets", "target"), "labels"),
 }
 _CHANNELS = (1, 3, 4)
 _EXPECTED = "It must hold images and their labels, such as x_train, y_train, x_test and y_test, or x and y alone."
+
+_IMAGE_COLUMNS, _LABEL_COLUMNS = ("img", "image"), ("fine_label", "label")
 
 
 class _Inert:
@@ -88,9 +106,10 @@ def _batch(path: Path, label_bytes: int) -> list[Named]:
 
 def read_npz(path: Path) -> Source:
     try:
-        keys = _keys_within_limits(path)
-        pairs = _pairs(keys)
+        with zipfile.ZipFile(path) as packed:
+            check_size(path, sum(member.file_size for member in packed.filelist), 0, _MOST_NPZ_BYTES)
         with np.load(path) as arrays:
+            pairs = _pairs(keys := arrays.files)
             parts = {split: _part(arrays, *pair) for split, pair in pairs.items()}
     except (MemoryError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot use {path}: {error}. {_EXPECTED}") from None
@@ -98,24 +117,6 @@ def read_npz(path: Path) -> Source:
     unused = [key for key in keys if not any(key in pairs[split] for split in labelled)]
     remarks = [f"Left out, as no pair of images and labels: {some(unused)}."] if unused else []
     return dataclasses.replace(source_of(labelled, _by_value, path), remarks=remarks)
-
-
-def _keys_within_limits(path: Path) -> list[str]:
-    """The names of its arrays, once their headers show that they are within the limits."""
-    with zipfile.ZipFile(path) as packed:
-        check_size(path, sum(member.file_size for member in packed.filelist), 0, _MOST_BYTES)
-        names = [name for name in packed.namelist() if name.endswith(".npy")]
-        for name in names:
-            with packed.open(name) as file:
-                is_first_format = np.lib.format.read_magic(file) == (1, 0)
-                read = np.lib.format.read_array_header_1_0 if is_first_format else np.lib.format.read_array_header_2_0
-                shape = read(file)[0]
-            if shape and (shape[0] > MOST_IMAGES or np.prod(shape[1:3], dtype=float) > MOST_PIXELS):
-                raise InputError(
-                    f"{name} in {path} has the shape {shape}. "
-                    f"The limits are {MOST_IMAGES:,} images, and {MOST_PIXELS:,} pixels in each."
-                )
-    return [name.removesuffix(".npy") for name in names]
 
 
 def _pairs(keys: list[str]) -> dict[str, tuple[str, str]]:
@@ -134,7 +135,7 @@ def _pairs(keys: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def _part(arrays: Any, images_key: str, labels_key: str) -> Part:
-    images, labels = _images(arrays[images_key], images_key), _labels(arrays[labels_key], labels_key)
+    images, labels = _images(arrays[images_key], images_key), _class_names(arrays[labels_key], labels_key)
     if len(images) != len(labels):
         raise ValueError(f"{images_key} has {len(images):,} images, and {labels_key} {len(labels):,} labels")
     return Part.of(images_key, list(zip(labels, images, strict=True)))
@@ -150,7 +151,7 @@ def _images(images: NDArray[Any], key: str) -> NDArray[Any]:
     return images[..., 0] if images.shape[3:] == (1,) else images
 
 
-def _labels(labels: NDArray[Any], key: str) -> list[str]:
+def _class_names(labels: NDArray[Any], key: str) -> list[str]:
     if labels.ndim == 2 and min(labels.shape) > 1:
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
             raise ValueError(f"{key} {labels.shape} does not give each image exactly one class")
@@ -165,3 +166,67 @@ def _labels(labels: NDArray[Any], key: str) -> list[str]:
 def _by_value(available: list[str], _numbered: object) -> list[str]:
     """The classes, sorted by value even if some are negative, which a folder's name is never taken to be."""
     return sorted(available, key=int) if all(name.removeprefix("-").isdecimal() for name in available) else available
+
+
+def read_parquet(folder: Path, scratch: Path, choose_classes: ClassChooser) -> Source | None:
+    """The dataset in `folder`, if it has one. Its images are written into `scratch`, so that none stays in memory."""
+    found = [path for path in sorted(folder.glob("*.parquet")) if split_in(path.stem) and not is_litter(path)]
+    files = grouped(found, lambda path: split_in(path.stem) or "")
+    if "train" not in files:
+        return None
+    require_extra("pyarrow", "parquet", "Parquet")
+    parts = {}
+    for split, paths in files.items():
+        rows = {path: _labels(path, may_lack_them=split != "train")[1] for path in paths}
+        if (classes := {name for names in rows.values() for name in names}) or split == "train":
+            title = some((path.name for path in paths), 1)
+            parts[split] = Part(title, classes, partial(_spooled, rows, scratch / folder.name), paths)
+    if len(parts) == 1 < len(files):
+        raise InputError(f"{folder} has no labelled test or validation files. Add them, or move the others away.")
+    return source_of(parts, choose_classes, folder, numbered=_labels(files["train"][0], may_lack_them=False)[0])
+
+
+@contextmanager
+def _opened(path: Path, wanted: tuple[str, ...]) -> Iterator[tuple[Any, str]]:
+    """The file, and the first of the `wanted` columns that it has."""
+    from pyarrow import ArrowException
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        file = ParquetFile(path)
+        groups, columns = map(file.metadata.row_group, range(file.num_row_groups)), file.schema_arrow.names
+        check_size(path, sum(group.total_byte_size for group in groups), file.metadata.num_rows, MOST_BYTES)
+        if set(wanted).isdisjoint(columns):
+            raise InputError(f"{path} has no column named {' or '.join(wanted)}. It has: {', '.join(columns)}.")
+        yield file, next(name for name in wanted if name in columns)
+    except (ArrowException, KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a whole parquet file of labelled images ({error}). Fetch it again.") from None
+
+
+def _labels(path: Path, *, may_lack_them: bool) -> tuple[list[str], list[str]]:
+    """The names of its labels, if any, and each row's class: by name, so that classes sort as their folders would."""
+    with _opened(path, _LABEL_COLUMNS) as (file, column):
+        description = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        names = description.get("info", {}).get("features", {}).get(column, {}).get("names") or []
+        # Two classes can share a name, as ImageNet's bird and machine share "crane".
+        names = [f"{name} ({label})" if name in names[:label] else name for label, name in enumerate(names)]
+        labels = file.read([column])[column].to_pylist()
+        if may_lack_them and set(labels) <= {None, -1}:
+            return names, []
+        if None in labels or -1 in labels:
+            raise InputError(f"{path} has rows with no label. Use a split that has them all.")
+        return names, [names[label] if names else str(label) for label in labels]
+
+
+def _spooled(rows: dict[Path, list[str]], scratch: Path, classes: list[str]) -> Iterator[Named]:
+    """Writes out one split's images of these classes. `rows` has the class of each row of each file."""
+    if (shard := re.search(r"-\d+-of-(\d+)", min(rows).name)) and len(rows) < int(shard[1]):
+        raise InputError(f"{min(rows)} is one of {int(shard[1])} files, and only {len(rows)} are here. Fetch the rest.")
+    for path, names in rows.items():
+        (folder := scratch / path.name).mkdir(parents=True, exist_ok=True)
+        with _opened(path, _IMAGE_COLUMNS) as (file, column):
+            cells = (cell for batch in file.iter_batches(256, columns=[column]) for cell in batch[column].to_pylist())
+            for row, (name, cell) in enumerate(zip(names, cells, strict=True)):
+                if name in classes:
+                    (folder / f"row-{row}").write_bytes(cell["bytes"])
+                    yield name, folder / f"row-{row}"

@@ -8,11 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from oclbench.data.readers.files import image_suffixes, is_litter
-from oclbench.data.source import MOST_IMAGES, SPLIT_WORDS, hints_at_split, words
+from oclbench.data.source import LIST_FILE, MOST_IMAGES, SPLIT_WORDS, hints_at_split, image_suffixes, is_litter, words
 from oclbench.support.errors import InputError, shortened
-from oclbench.support.tabular import WORKBOOKS, Rows, TableFile, delimiter_of, is_comment, require_at_most
-from oclbench.support.wording import counted, some
+from oclbench.support.tabular import WORKBOOKS, Rows, TableFile, delimiter_of, is_comment
+from oclbench.support.wording import some
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOKS)
 _LIMITS = (128, 10 * MOST_IMAGES)  # megabytes and cells
@@ -32,6 +31,10 @@ _FLAG_NAME = re.compile(rf"(?:is|in|for)?({'|'.join(SPLIT_WORDS)})(?:image|img|s
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 _NO_LABEL = re.compile(r"#?(?i:n/a)|NA|nan|NaN|NULL|\?|#[A-Z/0]+[!?]")  # as pandas, R and spreadsheets write a gap
 _DECIMAL = re.compile(r"\d+(?:[.,](?!000$)0+|(?:\.\d+)?[eE]\+\d+)")  # 1,000 may be a thousand
+_NAME_THEM = (
+    "Name the columns in a first line: path, label, and split (train, val or test) or is_train (1 or 0). "
+    "If the images' folders name the classes, keep only the path and the split."
+)
 
 Numbered = list[tuple[int, list[str]]]  # rows, each with its number in the file
 
@@ -107,8 +110,7 @@ def _sheets_of_images(file: TableFile) -> dict[str, Rows]:
 
 
 def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
-    require_at_most(MOST_IMAGES, len(table) - 1, "lines")
-    header, heading, rows = _header_and_rows([(at, row) for at, row in enumerate(table, 1) if row])
+    header, rows = _header_and_rows([(at, row) for at, row in enumerate(table, 1) if row])
     rows = list(_rejoined(rows, header)) if is_spaced else rows
     width = len(header) or len(rows[0][1])
     for line, cells in rows:
@@ -135,25 +137,19 @@ def _listing(file: Path, table: Rows, is_spaced: bool) -> Listing:
         if not paths[at]:
             raise InputError(f"line {line:,} has no path. Add it, or remove the line.")
         if split and split.cells[at].lower() not in meaning:
-            known = "1 or 0" if "1" in meaning else "train, val or test"
-            raise InputError(
-                f"line {line:,} has '{split.cells[at]}' as its split. Write {known} or, if that column holds classes, "
-                "name it label in a first line."
-            )
+            raise InputError(f"line {line:,} has '{split.cells[at]}' as its split. {_NAME_THEM}")
         name = _class_name(label.cells[at] if label else folders[at])
         listed.append(Row(line, paths[at], name, meaning[split.cells[at].lower()] if split else None))
     unused = [each for each in others if each is not label]
     remarks = [] if label else [f"{file.name} has no labels, so each image's folder names its class."]
     if further := some(each.title for each in unused if each.title):
         remarks.append(f"Left out, as further columns of {file.name}: {further}.")
-    if heading:
-        remarks.append(f"Left out, as a heading: {counted(heading, 'line')} above the first image in {file.name}.")
     possible_splits = [each.title or each.cells[0] for each in unused if _may_be_split(each, listed)]
     return Listing(file, listed, bool(label), possible_splits, remarks)
 
 
-def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
-    """The header, which may be empty; how many other rows head the file; and the rows of images."""
+def _header_and_rows(filled: Numbered) -> tuple[list[str], Numbered]:
+    """The header, which may be empty, and the rows of images."""
     start = filled[:_ROWS_SEARCHED]
     first = next((at for at, (_, row) in enumerate(start) if _names_image(row) and not is_comment(row)), None)
     header, body = list[str](), first
@@ -168,11 +164,8 @@ def _header_and_rows(filled: Numbered) -> tuple[list[str], int, Numbered]:
     # Lists that were joined repeat their header.
     rows = [(line, row) for line, row in filled[body:] if not is_comment(row) and row != header]
     if body is None or not rows:
-        raise InputError(
-            "it is no list of images: its first lines name none. "
-            "Each line needs an image's path and its label, and may add train or test."
-        )
-    return header, sum(not is_comment(row) and row != header for _, row in start[:body]), rows
+        raise InputError(f"it is no list of images: its first lines name none. Give {LIST_FILE}.")
+    return header, rows
 
 
 def _rejoined(rows: Numbered, header: list[str]) -> Iterator[tuple[int, list[str]]]:
@@ -206,7 +199,7 @@ def _path_column(columns: list[_Column]) -> _Column:
     named, of_images = _named(columns, _PATH_NAMES), [each for each in columns if _names_image(each.cells[:1])]
     if found := [each for each in named if each in of_images] or (of_images if len(of_images) == 1 else named):
         return found[0]
-    raise InputError("cannot tell which field is the image's path. Name its column path, in a first line.")
+    raise InputError(f"cannot tell which field is the image's path. {_NAME_THEM}")
 
 
 def _named_label(columns: list[_Column]) -> _Column | None:
@@ -224,11 +217,7 @@ def _other_label(columns: list[_Column], folders: Sequence[str]) -> _Column | No
     """The one column that is left, if it has no name or only repeats the images' folders. Others are refused."""
     if columns[1:] or any(each.title and each.cells != folders for each in columns):
         fields = shortened(", ".join(each.title or each.cells[0] for each in columns))
-        raise InputError(
-            f"cannot tell which field is the label, if any of these is: {fields}. Name the columns in a first line: "
-            "path, label, and split (train or test) or is_train (1 or 0). If the images' folders name the classes, "
-            "keep only the path and the split."
-        )
+        raise InputError(f"cannot tell which field is the label, if any of these is: {fields}. {_NAME_THEM}")
     return columns[0] if columns else None
 
 

@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from oclbench.data.readers.files import entries, subfolders
 from oclbench.data.readers.list_rows import Row, is_list, read_listing
-from oclbench.data.source import ClassChooser, Part, Source, apart_from_split, source_of, split_in
+from oclbench.data.source import ClassChooser, Part, Source, apart_from_split, entries, source_of, split_in, subfolders
 from oclbench.support.advice import flag
 from oclbench.support.errors import InputError, shortened
 from oclbench.support.values import grouped
-from oclbench.support.wording import counted, some
+from oclbench.support.wording import some
 
 _PROBES = 20
 _LEVELS_UP = 3  # CORe50 keeps its lists in batches_filelists/NC_inc/run0/, beside core50_128x128/
@@ -39,9 +38,7 @@ def split_lists(lists: Sequence[Path]) -> list[Path]:
     unnumbered = {tuple(word for word in apart_from_split(file.name) if not word.isdecimal()) for file in train}
     if len(unnumbered) == 1 and len(others) == 1:  # CORe50 has a list for each training batch
         return train + others
-    raise InputError(
-        f"{train[0].parent} holds several lists for training: {some(train)}. Give {flag('source')} one of them."
-    )
+    raise InputError(f"{train[0].parent} holds several lists for training: {some(train)}. Give {flag('source')} one.")
 
 
 def is_whole_list(file: Path) -> bool:
@@ -61,7 +58,7 @@ def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
     listings = [read_listing(file) for file in files]
     has_label_column = any(listing.has_labels for listing in listings)
     images: dict[str, dict[Path, str]] = defaultdict(dict)  # by split, each with its class
-    titles, folders, remarks, lines = defaultdict(list), [], [], 0
+    titles, folders, remarks = defaultdict(list), [], []
     for listing in listings:
         file = listing.file
         named = split_in(file.stem) if len(files) > 1 else None
@@ -75,7 +72,6 @@ def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
             titles[split].append(f"the {split} rows of {file.name}" if in_column else file.name)
             _add(images[split], rows, file, folders[-1])
         remarks += listing.remarks
-        lines += len(listing.rows)
     if "train" not in images:
         raise InputError(f"{some(files)} lists no training images. Mark some as train, or give no split.")
     if len(images) == 1 and (columns := [name for each in listings for name in each.possible_splits]):
@@ -92,8 +88,6 @@ def read_lists(files: Sequence[Path], choose_classes: ClassChooser) -> Source:
     if not has_label_column and (len(classes) < 2 or {"train", "test"} <= set(map(split_in, classes))):
         raise InputError(f"{some(files)} has no labels, and its folders are not classes. Add a label to each line.")
     listed = [path for labels in images.values() for path in labels]
-    if lines > len(listed):
-        remarks.insert(0, f"Left out, as repeats of earlier lines: {counted(lines - len(listed), 'line')}.")
     roots = some(f"{os.path.relpath(folder)}/" for folder in dict.fromkeys(folders))
     remarks.insert(0, f"The paths in {some((file.name for file in files), 3)} count from {roots}.")
     return dataclasses.replace(source, files_read=[*files, *listed], remarks=remarks)
