@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from oclbench import Method
-from oclbench.checking import determinism, fair_play, guard, learning, repeatability
+from oclbench.checking import fair_play, guard, learning, repeatability
 from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
@@ -45,10 +45,10 @@ CAUGHT_BY = {
     "reads-back": (guard.never_reads_back, "broken_methods.py, line"),
     "reads-back-now-and-then": (guard.never_reads_back, "waits for the device"),
     "forgets-the-device": (guard.never_reads_back, "mixes a CPU tensor"),
-    "pools-adaptively": (determinism.method_is_deterministic, "in `step`, the gradient of adaptive average pooling"),
-    "median-now-and-then": (determinism.method_is_deterministic, "in `step`, median"),
-    "weighs-counts": (determinism.method_is_deterministic, "in `end_task`, bincount with weights (use index_add_)"),
-    "predicts-by-median": (determinism.method_is_deterministic, "in `predictor`, median"),
+    "pools-adaptively": (guard.method_is_deterministic, "in `step`, the gradient of adaptive average pooling"),
+    "median-now-and-then": (guard.method_is_deterministic, "in `step`, median"),
+    "weighs-counts": (guard.method_is_deterministic, "in `end_task`, bincount with weights (use index_add_)"),
+    "predicts-by-median": (guard.method_is_deterministic, "in `predictor`, median"),
 }
 
 
@@ -57,7 +57,7 @@ def test_a_fault_is_caught_and_named(name):
     check, message = CAUGHT_BY[name]
     Path("scale.txt").write_text("2")
     verdict = run_check(check, Probe(BROKEN[name], registry=BUILT_IN.with_plugin(PLUGIN)))
-    assert verdict.status == ("warning" if check is determinism.method_is_deterministic else "failed"), verdict.detail
+    assert verdict.status == ("warning" if check is guard.method_is_deterministic else "failed"), verdict.detail
     assert message in verdict.detail
 
 

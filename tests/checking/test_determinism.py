@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from oclbench.checking.checks import CHECKS, DETERMINISM
-from oclbench.checking.determinism import Findings
+from oclbench.checking.guard import Findings
 
 ROWS = torch.tensor([0, 1, 1])
 LABELS = torch.zeros(2, 4, 4, dtype=torch.long)

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from oclbench import Method
-from oclbench.checking import agreement, doctor
-from oclbench.checking.agreement import graph_equals_eager
+from oclbench.checking import doctor
+from oclbench.checking.doctor import graph_equals_eager
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
 from oclbench.training.registry import BUILT_IN, parts_of
@@ -88,7 +88,7 @@ def test_rounding_passes_and_a_method_that_cannot_be_compared_is_named(judge):
 
 def test_a_sampler_that_is_off_by_half_a_pixel_is_found(judge, monkeypatch):
     assert judge("augmentation").status == "ok"
-    views, sample = agreement._views, torch.nn.functional.grid_sample
+    views, sample = doctor._views, torch.nn.functional.grid_sample
 
     def views_with_a_fault(augment, images, device):
         with monkeypatch.context() as patch:
@@ -97,7 +97,7 @@ def test_a_sampler_that_is_off_by_half_a_pixel_is_found(judge, monkeypatch):
                 patch.setattr(torch.nn.functional, "grid_sample", shifted)
             return views(augment, images, device)
 
-    monkeypatch.setattr(agreement, "_views", views_with_a_fault)
+    monkeypatch.setattr(doctor, "_views", views_with_a_fault)
     finding = judge("augmentation")
     assert finding.status == "failed", finding
     assert "differs by" in finding.detail

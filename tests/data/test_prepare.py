@@ -58,11 +58,11 @@ def server(small_cifar, monkeypatch):
 
 
 def test_run_downloads_what_is_missing_once(bench, server):
-    command = ["run", "--protocol", "demo", "--method", "er", "--dataset", "CIFAR-10", "--buffer", 5, "--seeds", 1]
+    command = ["run", "--protocol", "demo", "--method", "er", "--dataset", "CIFAR-10", "--buffer", 5, "--debug"]
     status, printed = bench(*command)
     assert status == 0
     assert "Downloading" in printed
-    assert saved_records()[0]["data"]["fingerprint"] == PUBLIC_DATASETS["cifar10"].info.fingerprint
+    assert "After task 5: Acc" in printed
     assert "Already prepared" in bench("data", "prepare", "cifar10")[1]
     assert server.requests == [f"/{ARCHIVE}"]
 

@@ -39,7 +39,7 @@ def fill_the_disk(*_):
 @pytest.mark.parametrize(
     ("accident", "status", "message"),
     [
-        (fill_the_disk, 1, "No space left on device, so nothing was exported: 'bundle"),
+        (fill_the_disk, 1, "No space left on device. Free some space"),
         (lambda *_: signal.raise_signal(signal.SIGTERM), 143, "stopped"),
     ],
 )

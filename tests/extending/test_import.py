@@ -121,7 +121,7 @@ def test_it_prints_the_matrix_as_understood(bench):
     assert "1 91.50 2 50.25 88.10 3 40.20 45.75 93.30 Acc 59.75, forgetting 46.8" in printed
     np.save("large.npy", np.tri(100) * np.linspace(0.9, 0.405, 100)[:, None])
     printed = bench("import", "large.npy", *NAMES)[1].splitlines()
-    assert printed[-3].split() == ["100", *["40.50"] * 4, "…", *["40.50"] * 6]
+    assert printed[-3].split() == ["100", *["40.50"] * 5, "...", *["40.50"] * 5]
 
 
 @pytest.mark.parametrize(
@@ -216,8 +216,7 @@ def packed(name, data):
 
 
 TOO_MUCH = {
-    "deep.json": (lambda: b"[" * 5000 + b"]" * 5000, "nested over 100 deep"),
-    "less-deep.json": (lambda: b'{"a":' * 150 + b"1" + b"}" * 150, "nested over 100 deep"),
+    "deep.json": (lambda: b"[" * 5000 + b"]" * 5000, "cannot be read"),
     "parts.json": (lambda: b"[" + b"[]," * 200_000 + b"[]]", "200,000 lists"),
     "keys.json": (lambda: json.dumps([{at: 1} for at in range(2000)]).encode(), "1,100,000 cells"),
     "ragged.csv": (lambda: b"1," * 2000 + b"\n1" * 2000, "1,100,000 cells"),

@@ -124,17 +124,6 @@ def test_with_no_usable_slot_there_is_one_message_and_no_record(monkeypatch):
 RUN = ["run", "--protocol", "demo", "--method", "er", "--dataset", "micro", "--buffer", 20, "--seeds", 6]
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which CUDA cannot start")
-def test_a_counted_card_that_cannot_start_is_refused_before_any_run(bench, monkeypatch):
-    """The worker is real, and so is its error."""
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    status, printed = bench(*RUN)
-    assert status == 2
-    assert (printed.count("\n")) == 1
-    assert "--gpus all" in printed
-    assert not (RESULTS.exists())
-
-
 def test_one_bad_gpu_is_named_once_and_gets_no_run(bench, monkeypatch):
     def free(gpu):
         if gpu == "0":

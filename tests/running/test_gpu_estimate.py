@@ -78,7 +78,8 @@ def test_only_the_runs_that_cannot_fit_are_named_each_with_what_to_lower():
     setups = [spec_of(method, dataset, 2000, protocol="fairocl").setup for method, dataset in cells]
     (warning,) = too_large(setups, 40 * 10**9)
     assert warning.startswith("OCM on tinyimagenet will run out of GPU memory: it needs at least 48.")
-    assert all(f"with ocm.{each}" in warning for each in ("replay_batch=32", "versions=8", "precision=bf16"))
-    assert "projection_size" not in warning
+    assert "replay_batch" in warning
+    halved = spec_of("ocm", "tinyimagenet", 2000, protocol="fairocl", precision="bf16").setup
+    assert too_large([halved], 40 * 10**9) == []
     assert "largest run is OCM on tinyimagenet" in largest(setups)[0]
     assert too_large(setups, 80 * 10**9) == []

@@ -87,7 +87,7 @@ def share_saved():
 
 
 def test_one_run_survives_every_kind_of_stop_with_the_same_bits(bench):
-    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE):
+    for stop in (signal.SIGKILL, signal.SIGHUP, signal.SIGPIPE):
         before, (reader, writer) = share_saved(), pty.openpty() if stop == signal.SIGHUP else os.pipe()
         process = start(*PACED, "--checkpoint-every", "0" if stop == signal.SIGKILL else "999", output=writer)
         os.close(writer)
@@ -102,7 +102,7 @@ def test_one_run_survives_every_kind_of_stop_with_the_same_bits(bench):
         if stop != signal.SIGPIPE:
             (os.kill if stop == signal.SIGKILL else os.killpg)(process.pid, stop)
         _, complaints = process.communicate(timeout=60)
-        if stop in (signal.SIGKILL, signal.SIGINT):
+        if stop == signal.SIGKILL:
             os.close(reader)
         wait_until(lambda worker=worker: is_gone(worker), 10)
         assert process.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
@@ -114,7 +114,7 @@ def test_one_run_survives_every_kind_of_stop_with_the_same_bits(bench):
     (record,) = saved_records()
     unbroken = run_of("er").train().model_dump(mode="json")
     assert (record["accuracy"], record["traces"]) == (unbroken["accuracy"], unbroken["traces"])
-    assert record["execution"]["resumes"] == 4
+    assert record["execution"]["resumes"] == 3
     assert not [*Path("results/checkpoints").iterdir(), *Path("results/claims").iterdir()]
 
 

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 from dataclasses import replace
 from io import StringIO
 from pathlib import Path
@@ -28,10 +26,10 @@ from oclbench.specs.selection import Selection
 from support import STORE, learner_of, spec_of
 
 
-def schedule_of(seeds, threads=1):
+def schedule_of(seeds):
     request = Selection(tables=["1"], seeds=seeds, methods=["er"], datasets=["cifar10"], buffers=[200])
     plan = make_plan(request, STORE)
-    return Schedule(plan, plan.runs, [Slot(None, threads)])
+    return Schedule(plan, plan.runs, [Slot(None, 1)])
 
 
 @pytest.mark.parametrize(
@@ -61,8 +59,7 @@ def test_a_run_reports_where_it_resumed():
         assert job.status().resumed_at == steps / learner_of().stream.steps
 
 
-@pytest.mark.parametrize(("threads", "first"), [(1, "update"), (2, "estimated")])
-def test_one_thread_is_timed_beside_the_runs_and_several_before_them(monkeypatch, threads, first):
+def test_runs_start_before_their_estimate_and_ctrl_c_stops_them(monkeypatch):
     heard = []
 
     class Heard(Listener):
@@ -77,8 +74,8 @@ def test_one_thread_is_timed_beside_the_runs_and_several_before_them(monkeypatch
     monkeypatch.setattr(executors, "_FEW_IMAGES", 0)
     cell = {"protocol": "demo", "method": "sgd", "dataset": "micro", "seeds": 1, "settings": {"epochs": 1000}}
     with pytest.raises(KeyboardInterrupt):
-        run_selection(Selection.of(**cell), Resources(device="cpu", threads=threads, jobs=1), listener := Heard())
-    assert heard[0] == first
+        run_selection(Selection.of(**cell), Resources(device="cpu", jobs=1), listener := Heard())
+    assert heard[0] == "update"
     assert listener.seconds > 0
 
 
@@ -97,17 +94,3 @@ def test_a_cheaper_way_is_priced_for_the_runs_that_it_concerns():
     schedule = Schedule(missing=runs, seconds=seconds, twins=twins)
     assert schedule.savings == {"--set fairocl.gradients=grouped": (20, 8)}
     assert replace(schedule, seconds=seconds | {grouped.id: 11}).savings == {}
-
-
-def test_the_worker_that_starts_before_torch_is_the_one_that_trains():
-    script = """
-import sys
-from oclbench.cli.main import main
-from oclbench.execution.local.worker import Worker
-submit, calls = Worker.submit, []
-Worker.submit = lambda worker, *given: calls.append((worker, "torch" in sys.modules)) or submit(worker, *given)
-assert main("run --protocol demo --method sgd --dataset micro --seeds 1 --device cpu --jobs 1".split()) == 0
-assert [has_torch for _, has_torch in calls[:2]] == [False, True] and len(dict(calls)) == 1, calls
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -40,13 +40,11 @@ def test_only_what_is_missing_runs(bench, no_process):
 def test_a_seed_gives_the_same_bits_alone_or_in_a_sweep_with_any_jobs(bench, monkeypatch):
     monkeypatch.setattr(LocalScheduler, "estimate", lambda *_, **__: {})
     smoke = ["run", "--table", 1, "--smoke", "--dataset", "micro", "--device", "cpu"]
-    sweep = [*smoke, "--method", "er", "er-mkd", "pocl", "fairocl", "--seeds", 2]
-    assert bench(*sweep, "--jobs", 2, "--results", "two")[0] == 0
-    assert bench(*sweep, "--jobs", 1, "--results", "one")[0] == 0
-    assert bench(*smoke, "--seeds", "1,", "--method", "fairocl", "--results", "alone")[0] == 0
-    assert outcomes("one") == outcomes("two")
-    ((run_id, outcome),) = outcomes("alone").items()
-    assert outcomes("two")[run_id] == outcome
+    sweep = [*smoke, "--method", "er", "er-mkd", "pocl", "fairocl"]
+    assert bench(*sweep, "--seeds", 2, "--jobs", 2, "--results", "two")[0] == 0
+    assert bench(*sweep, "--seeds", "1,", "--jobs", 1, "--results", "alone")[0] == 0
+    assert len(alone := outcomes("alone")) == 4
+    assert {run_id: outcomes("two")[run_id] for run_id in alone} == alone
     assert len({json.dumps(outcome) for outcome in outcomes("two").values()}) == len(outcomes("two"))
     assert {record["execution"]["neighbours"] for record in saved_records("two")} == {1}
 

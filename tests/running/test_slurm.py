@@ -109,8 +109,8 @@ def test_a_booked_gpu_is_not_left_idle_in_silence(bench):
     def printed(*flags):
         return bench(*RUN, "--method", "er", "--dry-run", *flags)[1]
 
-    assert "leaves idle" in printed("--device", "cpu")
-    assert "despite --gpus 0" in printed("--gpus", 0, "--sbatch", "gpus=1")
+    assert "books a GPU, and trains on cpu" in printed("--device", "cpu")
+    assert "books a GPU, and trains on cuda" in printed("--gpus", 0, "--sbatch", "gpus=1")
     assert "bench: " not in printed("--device", "cpu", "--gpus", 0)
 
 

@@ -11,6 +11,7 @@ from oclbench.execution.job import JobConfig
 from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.execution.workspace import Workspace
+from oclbench.support.reporter import Reporter
 from support import STORE, spec_of
 
 
@@ -23,7 +24,7 @@ def no_variables(monkeypatch):
 def asked(site=None, **flags):
     Path("site.toml").write_text(tomli_w.dumps({"slurm": site or {}}))
     settings = slurm_settings(Path("site.toml"), flags)
-    scheduler = SlurmScheduler(settings, JobConfig(STORE, Workspace(Path("results"))), "auto", 1)
+    scheduler = SlurmScheduler(settings, JobConfig(STORE, Workspace(Path("results"))), "auto", 1, Reporter())
     lines = [
         shlex.split(line)[1] for line in scheduler.script([spec_of()] * 6).splitlines() if line.startswith("#SBATCH")
     ]

@@ -14,6 +14,7 @@ from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.execution.workspace import Workspace
 from oclbench.support.errors import InputError
+from oclbench.support.reporter import Reporter
 from private_slurm import jobs, private_slurm, slurm
 from support import STORE, saved_records, wait_until
 
@@ -37,7 +38,7 @@ def cluster(tmp_path_factory):
 
 def scheduler(**options):
     return SlurmScheduler(
-        slurm_settings(None, {"sbatch": options}), JobConfig(STORE, Workspace(Path("results"))), "auto", 1
+        slurm_settings(None, {"sbatch": options}), JobConfig(STORE, Workspace(Path("results"))), "auto", 1, Reporter()
     )
 
 

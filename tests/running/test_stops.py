@@ -21,8 +21,7 @@ from oclbench.cli.views import runs
 from oclbench.execution import claims
 from oclbench.execution.job import Job, JobConfig, JobReport
 from oclbench.execution.listener import Listener
-from oclbench.execution.local.attempt import Vitals, attempt
-from oclbench.execution.local.scheduler import LocalScheduler
+from oclbench.execution.local.scheduler import LocalScheduler, Vitals, attempt
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import stoppable
@@ -43,7 +42,7 @@ RUN = ["run", "--protocol", "demo", "--method", "er", "--dataset", "micro", "--b
 @pytest.fixture
 def clock(monkeypatch):
     now = SimpleNamespace(seconds=0, cpu=0)
-    monkeypatch.setattr("oclbench.execution.local.attempt.time", SimpleNamespace(monotonic=lambda: now.seconds))
+    monkeypatch.setattr("oclbench.execution.local.scheduler.time", SimpleNamespace(monotonic=lambda: now.seconds))
     return now
 
 
@@ -77,7 +76,7 @@ def test_time_asleep_is_no_pause(clock):
 
 def test_a_hung_run_is_shown_as_hung_and_does_not_hold_up_a_stop(bench, monkeypatch):
     for name in ("_LEAST_IDLE_SECONDS", "_SECONDS_BETWEEN_SAMPLES"):
-        monkeypatch.setattr(f"oclbench.execution.local.attempt.{name}", 0)
+        monkeypatch.setattr(f"oclbench.execution.local.scheduler.{name}", 0)
     monkeypatch.setattr(claims, "_SECONDS_BETWEEN_BEATS", 0.01)
     monkeypatch.setattr(runs, "_SECONDS_BETWEEN_NOTES", 0)
     monkeypatch.setattr(

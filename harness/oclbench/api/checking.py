@@ -10,8 +10,8 @@ from oclbench.api.backbones import ready_backbones
 from oclbench.api.notebook import NOTEBOOK
 from oclbench.api.preflight import one_thread
 from oclbench.checking.checks import run_checks
-from oclbench.checking.doctor import Examination
-from oclbench.checking.results import CheckResult, Diagnosis
+from oclbench.checking.doctor import Diagnosis, Examination
+from oclbench.checking.probe import CheckResult
 from oclbench.data.store import Store
 from oclbench.execution.executors import slurm_for
 from oclbench.execution.job import JobConfig

@@ -1,8 +1,6 @@
 """`import_matrix` and `export`: brings in another program's accuracy matrix, and sends out a bundle for reviewers."""
 
-import errno
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -25,12 +23,12 @@ from oclbench.records.record import Record, load_records
 from oclbench.specs.selection import BufferSize
 from oclbench.support.advice import call, flag
 from oclbench.support.errors import ArgumentError, InputError
-from oclbench.support.files import require_writable
+from oclbench.support.files import require_writable, writing
 from oclbench.support.reporter import Reporter
 from oclbench.support.validation import listed
 from oclbench.support.wording import counted
 
-_FIRST, _LAST = 4, 6  # the tasks shown of a larger matrix
+_MOST_SHOWN = 10  # of a larger matrix's tasks
 
 
 @command
@@ -105,17 +103,11 @@ def _joined(table: str, record: Record, plugins: Plugins, folders: Resources, re
 
 def _described(record: Record, matrix: Matrix, tables: list[str]) -> Iterator[str]:
     """The matrix as it was understood, so that the user can check it."""
-    tasks = list(range(record.tasks))
-    shown: Sequence[int | None] = tasks if record.tasks <= _FIRST + _LAST else [*tasks[:_FIRST], None, *tasks[-_LAST:]]
     yield f"Read {counted(record.tasks, 'task')} from {matrix.source}. Accuracy on each task:"
-    names = ["…" if task is None else str(task + 1) for task in shown]
-    lines = [["after task", *names]]
-    for count, (name, after) in enumerate(zip(names, shown, strict=True), 1):
-        row = [] if after is None else record.accuracy[after]
-        seen = shown[:count] if row else []
-        lines.append([name, *("…" if task is None else f"{row[task]:.2f}" for task in seen)])
-    for name, *cells in lines:
-        yield f"{name:>10} {''.join(f'{cell:>7}' for cell in cells)}".rstrip()
+    tasks = pd.RangeIndex(1, record.tasks + 1)
+    frame = pd.DataFrame(record.accuracy, tasks, tasks.rename("after task"))
+    text = frame.to_string(na_rep="", float_format="{:.2f}".format, max_rows=_MOST_SHOWN, max_cols=_MOST_SHOWN)
+    yield from map(str.rstrip, text.splitlines())
     yield f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}."
     where = f"in these tables: {', '.join(tables)}" if tables else "on its own, until a table with that column is run"
     kind = "imported and as measured with task identities" if record.task_aware else "imported"
@@ -138,21 +130,15 @@ def export(
     if out.is_file() or (out.is_dir() and (is_zip or holds_something(out))):
         raise ArgumentError("out", f"{out} exists already. Remove it, or choose another name.")
     require_writable(out.parent, "out")
-    try:
-        with stoppable(), staged(target := out.resolve()) as bundle:
-            count, problems = write_bundle(results, bundle)
-            if (identifying := identifying_texts(bundle)) and not allow_identifying:
-                listed = "".join(f"\n  {line}" for line in identifying)
-                raise InputError(
-                    f"Nothing was exported, since these may identify you or be secret:{listed}\n"
-                    f"Change the originals and repeat `{call('run')}`, or export them as they "
-                    f"are with {flag('allow_identifying')}."
-                )
-            publish(zip_bundle(bundle) if is_zip else bundle, target)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(error.errno, f"{os.strerror(error.errno)}, so nothing was exported", str(out)) from None
+    with stoppable(), writing(out), staged(target := out.resolve()) as bundle:
+        count, problems = write_bundle(results, bundle)
+        if (identifying := identifying_texts(bundle)) and not allow_identifying:
+            texts = "".join(f"\n  {line}" for line in identifying)
+            raise InputError(
+                f"Nothing was exported, since these may identify you or be secret:{texts}\nChange the originals and "
+                f"repeat `{call('run')}`, or export them as they are with {flag('allow_identifying')}."
+            )
+        publish(zip_bundle(bundle) if is_zip else bundle, target)
     listener.left_out(problems)
     for text in identifying:
         listener.warn(f"this may identify you: {text}")

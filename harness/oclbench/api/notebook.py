@@ -22,6 +22,8 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 class Notebook(Listener):
+    """Shows progress as one text bar, and remembers the schedule."""
+
     _bar: tqdm[NoReturn]
 
     def __init__(self) -> None:

@@ -1,9 +1,8 @@
 """`status`: the state of every run that has a record or that some command asked for. No torch."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from oclbench.api.arguments import StrPath, command
 from oclbench.api.notebook import NOTEBOOK
@@ -64,50 +63,37 @@ def run_states(resources: Resources, reporter: Reporter) -> list[RunState]:
     except InputError as error:
         problems.append(f"Slurm's queue: {error}")
     reporter.left_out(problems + manifest_problems + archive_problems(workspace.results))
-    changed = stale_ids(records.values(), workspace.results)
-    stale: dict[str, Cause] = {
-        run: "plug-in changed" if run in changed else "outdated"
-        for run in stale_runs(records.values(), workspace.results)
-    }
-    evidence = _Evidence(workspace, records, stale, live_claims(workspace.claims), jobs, in_slurm)
+    changed, stale = stale_ids(records.values(), workspace.results), stale_runs(records.values(), workspace.results)
+    claims = live_claims(workspace.claims)
+
+    def judge(run_id: str) -> tuple[State, Cause, str]:
+        record, job, checkpoint = records.get(run_id), jobs.get(run_id), workspace.checkpoint(run_id)
+        owing = job if job and _is_owed(run_id, job, record, workspace) else None
+        if (claim := claims.get(run_id)) is not None:
+            return "hung" if claim.get("is_hung") else "running", "claimed", claim.get("pause", "")
+        if owing and owing in in_slurm:
+            return "queued", "in Slurm", f"Slurm job {owing.id}, {in_slurm[owing]}"
+        if run_id in stale:
+            return "stale", "plug-in changed" if run_id in changed else "outdated", ""
+        if owing and modified(owing.log) > modified(checkpoint) and (reason := owing.refusal()):
+            return record.status if record else "queued", "refused", reason
+        if record:
+            return record.status, "recorded", record.error or ""
+        return "queued", "stopped" if checkpoint.exists() else "job lost" if job else "not started", ""
+
+    def state_of(run_id: str, name: tuple[str, str, int, int]) -> RunState:
+        (state, cause, message), claim, job = judge(run_id), claims.get(run_id, {}), jobs.get(run_id)
+        log = workspace.log(run_id) if (state, cause) == ("failed", "recorded") else job.log if job else None
+        progress = workspace.saved_progress(run_id) if state == "queued" else claim.get("share")
+        return RunState(*name, run_id, state, cause, message, log, progress, claim.get("seconds_left"))
+
     named = {
         run_id: (manifest.table.rows[cell.row].method, cell.dataset, cell.buffer, seed)
         for manifest in manifests.values()
         for cell in manifest.cells
         for seed, run_id in cell.runs.items()
     } | {record.id: (record.method, record.dataset, record.buffer, record.seed) for record in records.values()}
-    return [evidence.of(run_id, name) for run_id, name in sorted(named.items(), key=lambda item: item[1])]
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    workspace: Workspace
-    records: Mapping[str, Record]
-    stale: Mapping[str, Cause]
-    claims: Mapping[str, Mapping[str, Any]]
-    jobs: Mapping[str, QueuedJob]
-    in_slurm: Mapping[QueuedJob, str]
-
-    def of(self, run_id: str, name: tuple[str, str, int, int]) -> RunState:
-        (state, cause, message), claim, job = self._judge(run_id), self.claims.get(run_id, {}), self.jobs.get(run_id)
-        log = self.workspace.log(run_id) if (state, cause) == ("failed", "recorded") else job.log if job else None
-        progress = self.workspace.saved_progress(run_id) if state == "queued" else claim.get("share")
-        return RunState(*name, run_id, state, cause, message, log, progress, claim.get("seconds_left"))
-
-    def _judge(self, run_id: str) -> tuple[State, Cause, str]:
-        record, job, checkpoint = self.records.get(run_id), self.jobs.get(run_id), self.workspace.checkpoint(run_id)
-        owing = job if job and _is_owed(run_id, job, record, self.workspace) else None
-        if (claim := self.claims.get(run_id)) is not None:
-            return "hung" if claim.get("is_hung") else "running", "claimed", claim.get("pause", "")
-        if owing and owing in self.in_slurm:
-            return "queued", "in Slurm", f"Slurm job {owing.id}, {self.in_slurm[owing]}"
-        if run_id in self.stale:
-            return "stale", self.stale[run_id], ""
-        if owing and modified(owing.log) > modified(checkpoint) and (reason := owing.refusal()):
-            return record.status if record else "queued", "refused", reason
-        if record:
-            return record.status, "recorded", record.error or ""
-        return "queued", "stopped" if checkpoint.exists() else "job lost" if job else "not started", ""
+    return [state_of(run_id, name) for run_id, name in sorted(named.items(), key=lambda item: item[1])]
 
 
 def _is_owed(run_id: str, job: QueuedJob, record: Record | None, workspace: Workspace) -> bool:

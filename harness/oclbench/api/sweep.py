@@ -9,13 +9,14 @@ import torch
 
 from oclbench.api.preflight import Preflight, one_thread, try_out
 from oclbench.execution.estimate import shard
-from oclbench.execution.executors import Local, Slurm, executor_for
+from oclbench.execution.executors import Local, executor_for
 from oclbench.execution.gpu_estimate import largest
 from oclbench.execution.listener import Listener
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.execution.slots import make_slots, visible_gpus
+from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.planning.plan import Plan, PlannedCell, make_plan, missing_runs
 from oclbench.records.illustrations import Illustration, illustration_name, load_illustrations
 from oclbench.records.kept import kept_models, stale_ids
@@ -127,7 +128,7 @@ class Sweep:
             replaced = _in_place(schedule, records, results)
             if schedule.missing and isinstance(executor, Local):
                 records |= executor.run(schedule, replaced, estimate=True)
-            elif schedule.missing and isinstance(executor, Slurm):
+            elif schedule.missing and isinstance(executor, SlurmScheduler):
                 executor.submit(schedule, replaced)
                 return RunOutcome("submitted", schedule, _of(schedule.plan, load_records(results)[0]))
             if self.rerun:
@@ -153,11 +154,11 @@ class Sweep:
                 Illustration.model_validate(drawn | {"revision": REVISION}).save(results)
 
 
-def _preview(executor: Local | Slurm, schedule: Schedule, notes: list[str]) -> RunOutcome:
+def _preview(executor: Local | SlurmScheduler, schedule: Schedule, notes: list[str]) -> RunOutcome:
     if not schedule.missing:
         return RunOutcome("previewed", schedule, notes=notes)
-    if isinstance(executor, Slurm):
-        return RunOutcome("previewed", schedule, notes=notes, script=executor.scheduler.script(schedule.missing))
+    if isinstance(executor, SlurmScheduler):
+        return RunOutcome("previewed", schedule, notes=notes, script=executor.script(schedule.missing))
     schedule, on_devices = executor.preview(schedule)
     return RunOutcome("previewed", schedule, notes=on_devices + notes)
 

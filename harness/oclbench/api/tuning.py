@@ -11,11 +11,12 @@ from pydantic import Field
 from oclbench.api.arguments import Methods, Plugins, StrPath, Tables, as_if_typed, command, path_of, selection_of
 from oclbench.api.notebook import Notebook
 from oclbench.api.preflight import Preflight, one_thread, try_out
-from oclbench.execution.executors import Local, Slurm, executor_for
+from oclbench.execution.executors import Local, executor_for
 from oclbench.execution.listener import Listener
 from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import guarded_output, stoppable
+from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.planning.cells import choose_cells
 from oclbench.planning.plan import Plan, missing_runs
 from oclbench.planning.unmatched import unmatched
@@ -172,8 +173,8 @@ def _saved(plan: Plan, results: Path) -> dict[str, Record]:
     return {run.id: record for run in plan.runs if (record := saved_record(run, results))}
 
 
-def _complete(executor: Local | Slurm, schedule: Schedule, known: dict[str, Record]) -> None:
-    if isinstance(executor, Slurm):
+def _complete(executor: Local | SlurmScheduler, schedule: Schedule, known: dict[str, Record]) -> None:
+    if isinstance(executor, SlurmScheduler):
         executor.submit(schedule, known)
         executor.wait_for(schedule)
         return

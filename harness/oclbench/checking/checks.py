@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oclbench.checking import determinism, fair_play, guard, learning, repeatability
+from oclbench.checking import fair_play, guard, learning, repeatability
 from oclbench.checking.guard import GuardError
-from oclbench.checking.probe import Probe, UnrepeatableError
-from oclbench.checking.results import CheckResult, failed
+from oclbench.checking.probe import CheckResult, Probe, UnrepeatableError, failed
 from oclbench.networks import Architecture
 from oclbench.planning.keys import canonical, for_method
 from oclbench.specs.plugins import describe_error
@@ -44,7 +43,7 @@ CHECKS: dict[str, Check] = {
     "It scores each test image alone": fair_play.predicts_images_alone,
     INPUTS: repeatability.reads_only_declared_files,
     "Its step is free of read-backs": guard.never_reads_back,
-    DETERMINISM: determinism.method_is_deterministic,
+    DETERMINISM: guard.method_is_deterministic,
 }
 _POLICY_CHECKS = {claim: CHECKS[claim] for claim in (REPEATS, RESUMES, INPUTS)}
 
@@ -77,7 +76,7 @@ def run_checks(
     for name in registry.architectures if is_all else registry.given(Architecture):
         checks: dict[str, Check] = {
             INPUTS: partial(repeatability.network_reads_only_declared_files, name=name),
-            DETERMINISM: partial(determinism.network_is_deterministic, name=name),
+            DETERMINISM: partial(guard.network_is_deterministic, name=name),
         }
         subjects[f"network {name}"] = probe(sgd), checks
     for name in registry.given(BufferPolicy):

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import STEPS, TASKS, Probe, declared, undeclared
-from oclbench.checking.results import CheckResult, failed, ok
+from oclbench.checking.probe import STEPS, TASKS, CheckResult, Probe, declared, failed, ok, undeclared
 from oclbench.training.evaluation import predicting
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import Probe
-from oclbench.checking.results import CheckResult, failed, ok
+from oclbench.checking.probe import CheckResult, Probe, failed, ok
 from oclbench.support.errors import InputError
 from oclbench.training.device import CPU
 from oclbench.training.learner import Learner

@@ -1,17 +1,17 @@
-"""The short run that every check looks into."""
+"""The short run that every check looks into, and a check's result."""
 
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.results import CheckResult, failed
 from oclbench.data.store import Store
 from oclbench.planning.settings import resolve
 from oclbench.specs.backbones import is_pretrained
@@ -27,12 +27,43 @@ from oclbench.training.randomness import seeded
 from oclbench.training.registry import BUILT_IN, Registry
 
 BUFFER = 60
+IMAGE_SIZE = 32  # for a network that is checked alone; many cannot take the digits' 16 pixels
 # Four tasks, or POCL's weights would hardly move; ten steps, of which its released code idles for six.
 TASKS, STEPS = 4, 10
 _SMALL = {"width": 4, "replay_batch": 12, "augmentation": "crop-flip"}
 _LARGEST_BATCH = 6
 
-Hook = Callable[[Learner], object]
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The outcome of one check.
+
+    `declared` is an exception to the rule that the method states in its `needs`. `warning` is a failure that the user
+    can work around, so it sets no exit status.
+    """
+
+    status: Literal["ok", "declared", "skipped", "warning", "failed"]
+    detail: str = ""
+    subject: str = ""  # the method or network that was checked; for the doctor, the check's short name
+    claim: str = ""
+    remedy: str = ""
+
+    def check_row(self) -> dict[str, str]:
+        """Its columns in `bench check`'s data frame."""
+        return {"subject": self.subject, "claim": self.claim, "status": self.status, "detail": self.detail}
+
+    def doctor_row(self) -> dict[str, str]:
+        """Its keys in `bench doctor`'s JSON and data frame."""
+        row = self.check_row()
+        return {"name": row.pop("subject"), **row, "remedy": self.remedy}
+
+
+def ok(detail: str = "") -> CheckResult:
+    return CheckResult("ok", detail)
+
+
+def failed(detail: str) -> CheckResult:
+    return CheckResult("failed", detail)
 
 
 def declared(need: Need, detail: str = "") -> CheckResult:
@@ -85,7 +116,7 @@ class Probe:
         with seeded(spec.seed, "training", device):
             yield learner
 
-    def outcome(self, after_step: Hook | None = None, **overrides: Any) -> str:
+    def outcome(self, after_step: Callable[[Learner], object] | None = None, **overrides: Any) -> str:
         """The `bits` at the end of a short run."""
         with self.learner(**overrides) as learner:
             for rows in learner.steps():

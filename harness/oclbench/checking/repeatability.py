@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oclbench.checking.probe import STEPS, Probe
-from oclbench.checking.results import CheckResult, failed, ok
+from oclbench.checking.probe import IMAGE_SIZE, STEPS, CheckResult, Probe, failed, ok
 from oclbench.specs.input_files import ABSENT, forget_reads
 from oclbench.specs.plugins import Plugin
 from oclbench.specs.runs import Setup
@@ -26,7 +25,6 @@ from oclbench.training.state.clones import first_difference
 
 _INTERRUPTIONS = (3, 2 * STEPS + 7)  # in the first task, and late in the third
 _DEEPEST = 6
-_IMAGE_SIZE = 32
 
 
 def repeats(probe: Probe) -> CheckResult:
@@ -151,7 +149,7 @@ def reads_only_declared_files(probe: Probe) -> CheckResult:
 def network_reads_only_declared_files(probe: Probe, name: str) -> CheckResult:
     """Builds the network's body alone, which may well be for larger images than the digits."""
     setup = probe.spec(network=name).setup
-    return _judge(setup, lambda: probe.registry.networks[name]().body(setup.settings, _IMAGE_SIZE))
+    return _judge(setup, lambda: probe.registry.networks[name]().body(setup.settings, IMAGE_SIZE))
 
 
 def _judge(setup: Setup, action: Callable[[], object]) -> CheckResult:

@@ -43,7 +43,7 @@ def read_avalanche_csv(table: Cells, choices: Choices) -> Matrix | None:
     """Reads the eval_results.csv of Avalanche's `CSVLogger`."""
     for at, row in enumerate(table[:20]):
         header = [re.sub("[^a-z]+", "_", cell.text.lower()).strip("_") for cell in row]
-        if "training_accuracy" in header and "training_exp" in header:
+        if {"training_accuracy", "training_exp"} <= set(header):
             raise InputError("it is Avalanche's log of training. Import the eval_results.csv beside it.")
         if set(_AVALANCHE_COLUMNS) <= set(header):
             lines = [[each[header.index(name)] for name in _AVALANCHE_COLUMNS] for each in table[at + 1 :]]
@@ -93,9 +93,8 @@ def read_avalanche_metrics(table: Cells, choices: Choices) -> Matrix | None:
                 streams[found[1]].append((trained, int(found[2]), row[at].value))
     if not streams or any(accuracy > 1 for scores in streams.values() for *_, accuracy in scores):
         return None
-    matrix = _avalanche_matrix(
-        _of_test_stream(streams, choices.key), "Avalanche's metrics", choices, names_training=False
-    )
+    scores = _of_test_stream(streams, choices.key)
+    matrix = _avalanche_matrix(scores, "Avalanche's metrics", choices, names_training=False)
     return replace(matrix, task_aware=any(_TASK_LABEL.search(found[0]) for _, found in named))
 
 
@@ -272,14 +271,11 @@ def read_facil_log(text: str, _choices: Choices) -> Matrix | None:
 
 def refuse_summaries(table: Cells, path: Path) -> None:
     """Refuses the tables of means and forgetting that FACIL and mkd_ocl write. Their accuracies are plain tables."""
-    if named := _FACIL_SUMMARY_FILE.match(path.name):
-        held = "forgetting" if named[1] == "forg" else "means"
-        raise InputError(f"it is FACIL's table of {held}. Import the acc_tag file beside it.")
+    if _FACIL_SUMMARY_FILE.match(path.name):
+        raise InputError("it is FACIL's table of forgetting or of means. Import the acc_tag file beside it.")
     if len(table) < 2:
         return
-    if len(table[0]) == 1 and path.name in ("avg.csv", "avg_forgetting.csv", "runs_accs.csv", "runs_fgts.csv"):
-        raise InputError("it is mkd_ocl's table of means. Import the acc.csv or ncm.csv of a run.")
-    # Its table of forgetting has a column for each task, an empty first row, and nothing on the diagonal.
+    # mkd_ocl's table of forgetting has a column for each task, an empty first row, and nothing on the diagonal.
     header, *rows = table
     has_its_header = [cell.text for cell in header] == [f"task {at}" for at in range(len(table))]
     if has_its_header and rows[0][0].row > 2 and all(cell.is_blank for cell in (*rows[0][1:], rows[-1][-1])):

@@ -18,14 +18,14 @@ from oclbench.support.errors import InputError, first_line, shortened
 from oclbench.support.tabular import Rows, TableFile, delimiter_of, require_at_most
 
 _OF_LOGS = (libraries.read_mammoth, libraries.read_pycil, libraries.read_facil_log, libraries.read_avalanche_log)
-_DAMAGE = (ValueError, EOFError, LookupError, SyntaxError, MemoryError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (ValueError, EOFError, LookupError, SyntaxError, MemoryError, RecursionError, zipfile.BadZipFile, zlib.error)
 # Both are matched against lower-case words with one space between them.
 _TASK_AWARE = re.compile(
     r"\b(task ?(il|aware|inc|incremental|oracle)|taw|til|multi ?head(ed)?|(with|given|known|oracle) task (id|label)\w*"
     r"|task (id|label)\w* (given|known))\b"
 )
 _TASK_AGNOSTIC = re.compile(r"\b(not?|non|without) (task|multi) ?\w*")
-_MOST_JSON_PARTS, _DEEPEST = 200_000, 100
+_MOST_JSON_PARTS = 200_000
 _INVISIBLE = r"[\s\x00-\x1f\ufeff]*+"
 _JSON = re.compile(rf"{_INVISIBLE}(?:(?:array|tensor)\()?([\[{{](?:.*[^\s\x00-\x1f])?){_INVISIBLE}", re.DOTALL)
 _NUMBERS = re.compile(r"""\d(?:[\d.,;|\t \xa0%"']|[eE][-+]?\d)*+""")  # a run of them, with whatever divides them
@@ -87,9 +87,7 @@ def _from_text(file: TableFile, text: str, key: str | None) -> tuple[str, Rows]:
     text = document[1] if document else text
     require_at_most(_MOST_JSON_PARTS, text.count("[") + text.count("{"), "lists and objects")
     try:
-        tables = dict(_tables_in(json.loads(text), "", 0))
-    except RecursionError:
-        raise InputError(f"it is nested over {_DEEPEST} deep. Save the matrix alone, in a new file.") from None
+        tables = dict(_tables_in(json.loads(text), ""))
     except json.JSONDecodeError:
         if rows := printed_array(text):
             return "", rows
@@ -129,19 +127,17 @@ def _parts(value: Any) -> Iterable[Any]:
     return value.values() if isinstance(value, dict) else value
 
 
-def _tables_in(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _tables_in(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Each table in a JSON value, with its dotted path. A table is a list or object of flat lists or objects."""
     if not isinstance(value, list | dict):
         return
-    if depth > _DEEPEST:
-        raise RecursionError
     named = value.items() if isinstance(value, dict) else enumerate(value)
     inner = [(key, part) for key, part in named if isinstance(part, (list, dict))]
     if 0 < len(inner) == len(value) and not any({list, dict} & set(map(type, _parts(row))) for _, row in inner):
         yield path, value
         return
     for key, part in inner:
-        yield from _tables_in(part, f"{path}.{key}".lstrip(".")[-200:], depth + 1)
+        yield from _tables_in(part, f"{path}.{key}".lstrip(".")[-200:])
 
 
 def _json_grid(file: TableFile, table: Any) -> Rows:

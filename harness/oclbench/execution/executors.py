@@ -1,12 +1,11 @@
 """Gets a schedule done, on this machine or through Slurm."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from oclbench.execution.estimate import cheaper_twins
-from oclbench.execution.gpu_estimate import largest, too_large
+from oclbench.execution.gpu_estimate import too_large
 from oclbench.execution.job import JobConfig
 from oclbench.execution.listener import Listener
 from oclbench.execution.local.pool import NoUsableDeviceError
@@ -19,15 +18,16 @@ from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.records.record import Record
 from oclbench.specs.runs import Setup
+from oclbench.support.advice import flag
 from oclbench.support.errors import ArgumentError, InputError
 from oclbench.support.reporter import Reporter
-from oclbench.support.wording import counted
 
 _FEW_IMAGES = 2000
-_SECONDS_BETWEEN_POLLS = 5
 
 
 class Local:
+    """Gets a schedule done on this machine: tries its devices, decides which runs share them, and estimates."""
+
     def __init__(self, scheduler: LocalScheduler, resources: Resources, listener: Listener) -> None:
         self._scheduler, self._pool, self._resources, self._listener = scheduler, scheduler.pool, resources, listener
 
@@ -49,7 +49,7 @@ class Local:
         return too_large(setups, free) if (free := self._pool.most_free) else []
 
     def preview(self, schedule: Schedule) -> tuple[Schedule, list[str]]:
-        """With its times, and what is wrong with the GPUs. A login node's may well be unusable."""
+        """Returns the schedule with time estimates, and warnings about GPUs that are unusable or too small."""
         try:
             notes = self._try_devices() + self._too_large(schedule.setups)
         except InputError as error:
@@ -98,30 +98,6 @@ def _estimates_beside_runs(schedule: Schedule) -> bool:
     return is_large and schedule.slots[0] == Slot(None, threads=1) and not schedule.plan.is_timed
 
 
-class Slurm:
-    def __init__(self, scheduler: SlurmScheduler, reporter: Reporter) -> None:
-        self.scheduler, self._reporter = scheduler, reporter
-
-    def check(self, setups: Sequence[Setup]) -> None:
-        """Before any job: which cards they will get is not known here, so the user is told what they must hold."""
-        for note in largest(setups) if self.scheduler.device != "cpu" else []:
-            self._reporter.say(note)
-
-    def submit(self, schedule: Schedule, known: Mapping[str, Record]) -> None:
-        say, submitted = self._reporter.say, 0
-        for job_id, runs in self.scheduler.submit(schedule.missing, known):
-            say(f"Submitted {counted(runs, 'run')} as job {job_id}.")
-            submitted += runs
-        if jobs := self.scheduler.packed_into:
-            say(f"Slurm's limit on jobs refused more, so these runs take turns in {counted(jobs, 'job')}.")
-        if submitted < len(schedule.missing):
-            say(f"Already queued or running: {counted(len(schedule.missing) - submitted, 'run')}.")
-
-    def wait_for(self, schedule: Schedule) -> None:
-        while len(self.scheduler.unheld(schedule.missing)) < len(schedule.missing):
-            time.sleep(_SECONDS_BETWEEN_POLLS)
-
-
 def slurm_for(resources: Resources, config: JobConfig, reporter: Reporter) -> SlurmScheduler | None:
     """None if the work stays on this machine."""
     chosen = {name: getattr(resources, name) for name in SLURM_CHOICES}
@@ -130,18 +106,21 @@ def slurm_for(resources: Resources, config: JobConfig, reporter: Reporter) -> Sl
             raise ArgumentError(stray, "it goes with {other} slurm.", "executor")
         return None
     settings = slurm_settings(resources.site, chosen | {"jobs": resources.jobs})
-    scheduler = SlurmScheduler(settings, config, resources.device, resources.threads)
-    if idle := scheduler.gpu_surprise(asked_for_none=resources.gpus == "0" and resources.device == "auto"):
-        reporter.warn(idle)
+    scheduler = SlurmScheduler(settings, config, resources.device, resources.threads, reporter)
+    if settings.gpu_count and (scheduler.device == "cpu" or resources.gpus == "0"):
+        reporter.warn(
+            f"each job books a GPU, and trains on {scheduler.device}. To book none, give {flag('gpus', '0')}, and "
+            f"leave out any sbatch option that asks for one with {flag('sbatch', 'false', 'NAME')}."
+        )
     return scheduler
 
 
 @contextmanager
 def executor_for(
     resources: Resources, config: JobConfig, listener: Listener, *, is_timed: bool, started: Worker | None = None
-) -> Iterator[Local | Slurm]:
+) -> Iterator[Local | SlurmScheduler]:
     if slurm := slurm_for(resources, config, listener):
-        yield Slurm(slurm, listener)
+        yield slurm
         return
     slots = make_slots(resources.device, resources.jobs, resources.threads, one_per_device=is_timed)
     with LocalScheduler(slots, config, started) as scheduler:

@@ -8,8 +8,8 @@ import dataclasses
 import io
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import nullcontext, redirect_stdout, suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import torch
@@ -18,16 +18,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode  # documented, but exported nowhere else
 
 from oclbench.specs.runs import Setup
-from oclbench.specs.settings import as_assignments
 from oclbench.training.dry_run import DryRun
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import method_of
 
 _META = torch.device("meta")
 _FITS_MOST_CARDS = 16e9
-_SIZES = ("replay_batch", "batch_size", "width", "input_size")
 _NETWORK = {"network", "width", "stem", "pooling", "frozen", "input_size", "precision", "tf32", "deterministic"}
-_WORTH_CHANGING = 0.8  # the share of the memory that is left
+_ADVICE = " To need less, set a lower replay_batch, or precision=bf16, for that method. A dry run gives the new figure."
 _MOST_OPERATIONS = 500_000  # about ten seconds; a loop that waits for a loss to fall would never end
 
 _ESTIMATES: dict[Hashable, int | None] = {}
@@ -43,7 +41,7 @@ def largest(setups: Sequence[Setup]) -> list[str]:
     if not known:
         return notes
     setup = max(known, key=lambda each: gpu_bytes(each) or 0)
-    advice = _advice(setup) if (gpu_bytes(setup) or 0) > _FITS_MOST_CARDS else ""
+    advice = _ADVICE if (gpu_bytes(setup) or 0) > _FITS_MOST_CARDS else ""
     return [f"On a GPU, the largest run is {_name(setup)}, with at least {_size(setup)}.{advice}", *notes]
 
 
@@ -53,7 +51,7 @@ def too_large(setups: Sequence[Setup], free: int) -> list[str]:
     suspects = {memory_key(setup): setup for setup in setups if any(_is_within(setup, other) for other in over)}
     return [
         f"{_name(setup)} will run out of GPU memory: it needs at least {_size(setup)}, and {free / 1e9:.1f} GB "
-        f"are free.{_advice(setup) or ' Use a larger GPU.'}"
+        f"are free.{_ADVICE}"
         for setup in suspects.values()
         if (gpu_bytes(setup) or 0) > free
     ]
@@ -79,25 +77,6 @@ def _name(setup: Setup) -> str:
 
 def _size(setup: Setup) -> str:
     return f"{max(0.1, (gpu_bytes(setup) or 0) / 1e9):.1f} GB"
-
-
-def _advice(setup: Setup) -> str:
-    ways = sorted(_smaller(setup), key=lambda way: gpu_bytes(way[1]) or 0)
-    listed = ", or ".join(f"{_size(twin)} with {setup.method}.{change}" for change, twin in ways)
-    return f" It would need {listed}." if ways else ""
-
-
-def _smaller(setup: Setup) -> Iterator[tuple[str, Setup]]:
-    """The changes that save much memory, among half of each size or whole-number option, and half precision."""
-    for part, values in (("settings", setup.settings), ("options", setup.options)):
-        sizes = {key: value for key, value in values if type(value) is int and (part == "options" or key in _SIZES)}
-        changes: list[dict[str, Any]] = [{key: value // 2} for key, value in sizes.items() if value > 1]
-        for change in changes + [{"precision": "bf16"}] * (part == "settings"):
-            with suppress(ValueError):  # outside the option's bounds
-                changed: dict[str, Any] = {part: type(values)(**dict(values) | change)}
-                twin = dataclasses.replace(setup, **changed)
-                if 0 < (gpu_bytes(twin) or 0) < _WORTH_CHANGING * (gpu_bytes(setup) or 0):
-                    yield as_assignments(change)[0], twin
 
 
 def memory_key(setup: Setup) -> tuple[Hashable, tuple[int, ...]]:

@@ -1,7 +1,7 @@
 """What `bench check` and `bench doctor` show."""
 
-from oclbench.checking.checks import DETERMINISM
-from oclbench.checking.results import CheckResult, Diagnosis
+from oclbench.checking.doctor import Diagnosis
+from oclbench.checking.probe import CheckResult
 from oclbench.cli.views.output import Terminal, print_json
 from oclbench.support.wording import counted, duration
 
@@ -20,6 +20,8 @@ class _Checklist(Terminal):
 
 
 class CheckView(_Checklist):
+    """Prints each result of `bench check` as it comes, under its method."""
+
     _subject = ""
 
     def checked(self, check: CheckResult) -> None:
@@ -29,7 +31,7 @@ class CheckView(_Checklist):
         self._line(check.status, check.claim, check.detail, "  ")
 
     def conclude(self, found: list[CheckResult]) -> None:
-        warned = [each.subject for each in found if (each.status, each.claim) == ("warning", DETERMINISM)]
+        warned = [each.subject for each in found if each.status == "warning"]
         failed = [each.subject for each in found if each.status == "failed"]
         if warned:
             self.say(f"Not cleared for CUDA's deterministic mode: {', '.join(warned)}. {_WARNING}")
@@ -38,6 +40,8 @@ class CheckView(_Checklist):
 
 
 class DoctorView(_Checklist):
+    """Prints each finding of `bench doctor` as it comes, and then what fits on the device."""
+
     _shown = 0
 
     def examined(self, diagnosis: Diagnosis) -> None:

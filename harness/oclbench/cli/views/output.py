@@ -31,13 +31,14 @@ def text_width(piped: int) -> int:
 
 
 class Terminal(Listener):
+    """Prints what a command says. With `as_json`, only its warnings."""
+
     def __init__(self, *, as_json: bool = False) -> None:
         self.console, self.as_json = make_console(), as_json
 
     def say(self, text: str) -> None:
         if not self.as_json:
-            encoding = self.console.encoding  # names may be in any script, and a terminal in ASCII
-            self.console.print(text.encode(encoding, "replace").decode(encoding), soft_wrap=True)
+            self.console.print(text, soft_wrap=True)
 
     def warn(self, text: str) -> None:
         print(f"bench: {text}", file=sys.stderr)

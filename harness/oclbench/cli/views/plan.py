@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from oclbench.cli.views.output import NARROW, fits, heading, print_lines, table, text_width, wrapped
+from oclbench.cli.views.output import NARROW, heading, print_lines, table, text_width, wrapped
 from oclbench.specs.settings import as_assignments, as_typed
 from oclbench.support.values import grouped
 from oclbench.support.wording import counted, duration
@@ -92,7 +92,7 @@ def _datasets(schedule: Schedule) -> list[str]:
 
 
 def _grid(schedule: Schedule, width: int) -> list[str]:
-    """Methods by datasets, in as many parts as the width needs."""
+    """The runs to do, as methods by datasets."""
     to_run, entries = Counter(run.setup.id for run in schedule.missing), schedule.plan.entries
     setups, buffers = defaultdict[tuple[str, str], set[str]](set), defaultdict[str, dict[int, None]](dict)
     for entry in entries:
@@ -100,27 +100,14 @@ def _grid(schedule: Schedule, width: int) -> list[str]:
         buffers[entry.setup.data.name][entry.setup.buffer] = None
 
     def cell(ids: set[str]) -> str:
-        count, seconds = (
-            sum(to_run[each] for each in ids),
-            sum(to_run[each] * schedule.seconds.get(each, 0) for each in ids),
-        )
-        if not count:
+        if not (count := sum(to_run[each] for each in ids)):
             return "done" if ids else "–"
+        seconds = sum(to_run[each] * schedule.seconds.get(each, 0) for each in ids)
         return f"{count} × {duration(seconds / count)}" if seconds else str(count)
 
-    def part(datasets: Sequence[str]) -> list[str]:
-        labels = dict.fromkeys(entry.label for entry in entries if entry.setup.data.name in datasets)
-        return table(
-            ["Method", *datasets], ([each, *(cell(setups[each, name]) for name in datasets)] for each in labels)
-        )
-
-    parts = [list[str]()]
-    for dataset in buffers:
-        if parts[-1] and not fits(part([*parts[-1], dataset]), width):
-            parts.append([])
-        parts[-1].append(dataset)
+    labels = dict.fromkeys(entry.label for entry in entries)
     lines = heading("Runs to do" + ", and the mean time of one" * bool(schedule.seconds), width)
-    lines += [line for datasets in parts for line in ("", *part(datasets))][1:]
+    lines += table(["Method", *buffers], ([each, *(cell(setups[each, name]) for name in buffers)] for each in labels))
     sizes = "; ".join(f"{name} M={','.join(map(str, own))}" for name, own in buffers.items())
     return lines + wrapped(f"Buffer sizes: {sizes}.", width, hang=4)
 

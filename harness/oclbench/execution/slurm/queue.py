@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import PIPE
 
 from oclbench.execution.slurm.settings import Options, SlurmSettings, as_flags, variable
 from oclbench.support.errors import InputError
@@ -137,13 +138,7 @@ class JobLimitError(InputError):
 def sbatch(script: Path, options: Options) -> tuple[str, str | None]:
     """Submits a script, and returns the job's id and its cluster."""
     command, here = ["sbatch", "--parsable", *as_flags(options), str(script)], own_cluster()
-    try:
-        process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=_environment(options)
-        )
-    except FileNotFoundError:
-        raise InputError("sbatch is not on the PATH. Run this on the cluster's login node.") from None
-    with process:
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, env=_environment(options)) as process:
         assert process.stdout and process.stderr
         said = []
         for line in process.stderr:

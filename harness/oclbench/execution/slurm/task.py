@@ -2,7 +2,6 @@
 
 import copyreg
 import io
-import os
 import pickle
 import signal
 import sys
@@ -53,8 +52,6 @@ class SlurmJob:
     side_by_side: int
 
     def __call__(self) -> None:
-        if self.device == "cpu" and os.environ.get("SLURM_JOB_GPUS"):
-            print("This job holds a GPU and trains on the CPU, as --device cpu or --gpus 0 asked.")
         count = min(len(self.specs), self.side_by_side)
         try:
             slots = make_slots(self.device, count, self.threads, one_per_device=False)
