@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from oclbench.execution.claims import live_claims
 from oclbench.execution.signals import STOPPING
-from oclbench.execution.workspace import Workspace
+from oclbench.execution.workspace import Workspace, live_claims
 from support import outcomes, run_of, saved_records, wait_until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds workers through Linux's /proc")

@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 from fakes import RESULTS, finish, pretend_prepared, row
-from oclbench.execution.claims import LEASE_SECONDS, RunLease, live_claims
 from oclbench.execution.estimate import run_cost, shard
 from oclbench.execution.resources import shard as shard_of
+from oclbench.execution.workspace import LEASE_SECONDS, RunLease, live_claims
 from oclbench.planning.plan import make_plan
 from oclbench.records.manifests import save_manifests
 from oclbench.specs.selection import Selection
@@ -27,7 +27,7 @@ CLAIMS = Path("claims")
 HOLDER = """
 import sys
 from pathlib import Path
-from oclbench.execution.claims import RunLease
+from oclbench.execution.workspace import RunLease
 lease = RunLease.take(Path("claims"), "run")
 print(flush=True)
 sys.stdin.read()
@@ -52,7 +52,7 @@ def fall_silent():
 
 
 def test_one_contender_gets_a_claim_and_reports_its_progress(monkeypatch):
-    monkeypatch.setattr("oclbench.execution.claims._SECONDS_BETWEEN_BEATS", 0.01)
+    monkeypatch.setattr("oclbench.execution.workspace._SECONDS_BETWEEN_BEATS", 0.01)
     (lease,) = contenders()
     fall_silent()
     wait_until(lambda: live_claims(CLAIMS), 10)  # it is renewed with no call of ours
@@ -80,7 +80,7 @@ def test_a_dead_commands_claim_is_taken_over_at_once(holder, is_reaped):
 def test_another_machines_claim_is_taken_over_only_once_it_is_silent(holder, monkeypatch):
     holder.kill()
     holder.wait()
-    monkeypatch.setattr("oclbench.execution.claims._process_space", lambda: "another machine")
+    monkeypatch.setattr("oclbench.execution.workspace._process_space", lambda: "another machine")
     assert list(live_claims(CLAIMS)) == ["run"]
     assert contenders() == []
     fall_silent()
@@ -90,7 +90,7 @@ def test_another_machines_claim_is_taken_over_only_once_it_is_silent(holder, mon
 
 
 def test_a_holder_that_was_taken_over_notices_and_leaves_its_successor_alone(monkeypatch):
-    monkeypatch.setattr("oclbench.execution.claims._SECONDS_BETWEEN_BEATS", 0.01)
+    monkeypatch.setattr("oclbench.execution.workspace._SECONDS_BETWEEN_BEATS", 0.01)
     first = RunLease.take(CLAIMS, "run")
     (CLAIMS / "run.lease").unlink()
     second = RunLease.take(CLAIMS, "run")

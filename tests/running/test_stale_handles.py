@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from oclbench.execution import claims
-from oclbench.execution.claims import RunLease, live_claims
+from oclbench.execution import workspace
+from oclbench.execution.workspace import RunLease, live_claims
 
 CLAIMS = Path("claims")
 CALLS = ["os.stat", "os.lstat", "os.open", "os.unlink", "os.mkdir", "Path.read_text", "Path.write_text", "Path.iterdir"]
@@ -16,8 +16,8 @@ CALLS = ["os.stat", "os.lstat", "os.open", "os.unlink", "os.mkdir", "Path.read_t
 @pytest.fixture
 def fail(monkeypatch):
     """Makes the next calls of one function fail in the claims' folder."""
-    monkeypatch.setattr(claims, "_SECONDS_BETWEEN_BEATS", 0.001)
-    monkeypatch.setattr(claims, "_PAUSES", (0, 0))
+    monkeypatch.setattr(workspace, "_SECONDS_BETWEEN_BEATS", 0.001)
+    monkeypatch.setattr(workspace, "_PAUSES", (0, 0))
 
     def arrange(call, times=1, code=errno.ESTALE):
         owner, name = os if call.startswith("os.") else Path, call.partition(".")[2]

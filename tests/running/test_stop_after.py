@@ -57,7 +57,7 @@ def test_a_plan_that_ends_in_time_exits_as_usual(bench, no_process):
 DRIVER = """
 import sys, threading, time
 from pathlib import Path
-from oclbench.execution.claims import live_claims
+from oclbench.execution.workspace import live_claims
 from oclbench.cli.main import main
 
 def run(timer):

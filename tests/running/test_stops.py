@@ -18,7 +18,7 @@ import pytest
 from rich.console import Console
 
 from oclbench.cli.views import runs
-from oclbench.execution import claims
+from oclbench.execution import workspace
 from oclbench.execution.job import Job, JobConfig, JobReport
 from oclbench.execution.listener import Listener
 from oclbench.execution.local.scheduler import LocalScheduler, Vitals, attempt
@@ -77,7 +77,7 @@ def test_time_asleep_is_no_pause(clock):
 def test_a_hung_run_is_shown_as_hung_and_does_not_hold_up_a_stop(bench, monkeypatch):
     for name in ("_LEAST_IDLE_SECONDS", "_SECONDS_BETWEEN_SAMPLES"):
         monkeypatch.setattr(f"oclbench.execution.local.scheduler.{name}", 0)
-    monkeypatch.setattr(claims, "_SECONDS_BETWEEN_BEATS", 0.01)
+    monkeypatch.setattr(workspace, "_SECONDS_BETWEEN_BEATS", 0.01)
     monkeypatch.setattr(runs, "_SECONDS_BETWEEN_NOTES", 0)
     monkeypatch.setattr(
         Worker, "submit", lambda _, job: job._report(JobReport(0.9, seconds_left=1, whole_seconds=10)) or Future()

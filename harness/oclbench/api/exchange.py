@@ -104,8 +104,8 @@ def _joined(table: str, record: Record, plugins: Plugins, folders: Resources, re
 def _described(record: Record, matrix: Matrix, tables: list[str]) -> Iterator[str]:
     """The matrix as it was understood, so that the user can check it."""
     yield f"Read {counted(record.tasks, 'task')} from {matrix.source}. Accuracy on each task:"
-    tasks = pd.RangeIndex(1, record.tasks + 1)
-    frame = pd.DataFrame(record.accuracy, tasks, tasks.rename("after task"))
+    rows = [dict(enumerate(row, 1)) for row in record.accuracy]
+    frame = pd.DataFrame(rows, range(1, len(rows) + 1)).rename_axis(columns="after task")
     text = frame.to_string(na_rep="", float_format="{:.2f}".format, max_rows=_MOST_SHOWN, max_cols=_MOST_SHOWN)
     yield from map(str.rstrip, text.splitlines())
     yield f"Acc {acc(record.accuracy):.2f}, forgetting {forgetting(record.accuracy):.2f}."

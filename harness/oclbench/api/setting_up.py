@@ -10,7 +10,7 @@ from oclbench.api.notebook import NOTEBOOK
 from oclbench.data.catalogue import PUBLIC_DATASETS, dataset_name, is_embedded
 from oclbench.data.prepare import locate
 from oclbench.data.prepare import prepare as prepare_dataset
-from oclbench.data.readers.pairs import Pairs
+from oclbench.data.readers.arrays import Pairs
 from oclbench.data.store import CONTACT_SHEET, Store
 from oclbench.execution.resources import Resources
 from oclbench.specs.backbones import Backbone, is_pretrained

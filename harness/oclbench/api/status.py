@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 from oclbench.api.arguments import StrPath, command
 from oclbench.api.notebook import NOTEBOOK
-from oclbench.execution.claims import live_claims
 from oclbench.execution.resources import Resources
 from oclbench.execution.slurm.queue import QueuedJob, job_states, last_jobs, modified
-from oclbench.execution.workspace import Workspace
+from oclbench.execution.workspace import Workspace, live_claims
 from oclbench.records.cells import stale_runs
 from oclbench.records.kept import archive_problems, stale_ids
 from oclbench.records.manifests import load_manifests

@@ -27,8 +27,8 @@ from oclbench.data.catalogue import (
     describe_imagenet100,
 )
 from oclbench.data.convert import convert, write_contact_sheet
+from oclbench.data.readers.arrays import Pairs, read_pairs
 from oclbench.data.readers.layouts import UNPACKED, find_source
-from oclbench.data.readers.pairs import Pairs, read_pairs
 from oclbench.data.source import ClassChooser, Source, every_class
 from oclbench.data.store import DESCRIPTION, Store
 from oclbench.specs.runs import DatasetInfo

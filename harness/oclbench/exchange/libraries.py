@@ -1,4 +1,7 @@
-"""The files that Avalanche, Mammoth, PyCIL, FACIL and mkd_ocl write. Each reader returns None for any other file."""
+"""The files that Avalanche, Mammoth, PyCIL, FACIL and mkd_ocl write. Each reader returns None for any other file.
+
+They were checked against the source at the commits eb075be, e75a491, 87cc411, e09d2c8 and 8796e3d, in that order.
+"""
 
 import re
 from collections import defaultdict

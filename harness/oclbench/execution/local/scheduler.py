@@ -12,7 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from oclbench.execution.claims import RunLease, live_claims
 from oclbench.execution.estimate import estimate_seconds
 from oclbench.execution.job import Job, JobConfig, JobReport
 from oclbench.execution.listener import Listener
@@ -20,6 +19,7 @@ from oclbench.execution.local.pool import NoUsableDeviceError, Pool
 from oclbench.execution.local.worker import Worker, WorkerDiedError
 from oclbench.execution.signals import SECONDS_TO_CHECKPOINT
 from oclbench.execution.slots import Slot
+from oclbench.execution.workspace import RunLease, live_claims
 from oclbench.records.record import Record, saved_record
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import RunSpec, Setup

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from oclbench.data.store import Store
-from oclbench.execution.claims import live_claims
 from oclbench.execution.gpu_estimate import largest
 from oclbench.execution.job import JobConfig
 from oclbench.execution.schedule import Schedule
@@ -24,7 +23,7 @@ from oclbench.execution.slots import check_spelling
 from oclbench.execution.slurm import queue
 from oclbench.execution.slurm.settings import Options, SlurmSettings, as_flags, over, resources, with_gpus
 from oclbench.execution.slurm.task import REQUEUE, Question, SlurmJob, save_tasks
-from oclbench.execution.workspace import Workspace
+from oclbench.execution.workspace import Workspace, live_claims
 from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.support.errors import InputError
