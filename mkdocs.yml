@@ -18,6 +18,7 @@ nav:
       - index.md
       - concepts.md
       - Tutorial: tutorial.md
+      - leaderboard.md
       - findings.md
   - Experiments:
       - running.md

@@ -14,6 +14,7 @@ from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from types import FunctionType, MethodType
 from typing import Any, get_origin
 
@@ -74,6 +75,21 @@ def differences(table: str, metrics: str, *pairs: str) -> str:
     names = metrics.split(",")
     rows = [[pair, *(difference(pair, name) for name in names)] for pair in pairs]
     return _table(["Paired difference [95% interval]", *map(_heading, names)], rows)
+
+
+def leaderboard() -> str:
+    """The shipped rows, best first, and those that have not been run."""
+    with TemporaryDirectory() as empty:
+        runs = read_results(Path(empty), ["leaderboard"]).tables["leaderboard"]
+    rows = []
+    for place in (place for place in runs.places if runs.cell(place).done):
+        acc, probed, flops, kept = (runs.values[place, name] for name in runs.metrics)
+        gain = _with_minus(" ".join(acc.gain.parts(2))) if acc.gain else ""
+        costs = f"{flops.mean:.0f}", f"{kept.mean:.1f}"
+        rows.append([runs.row_name(place.row), acc.summary.text(2), gain, probed.summary.text(2), *costs])
+    table = _table(["Method", "Acc ↑", "Gain over ER [95% interval]", "Probed Acc ↑", "TFLOPs", "Kept (MB)"], rows)
+    unrun = ", ".join(runs.row_name(place.row) for place in runs.places if not runs.cell(place).done)
+    return table + f"\n\nNot shipped yet: {unrun}." * bool(unrun)
 
 
 def by_dataset(table: str) -> str:
@@ -172,7 +188,7 @@ def members(name: str) -> str:
 
 
 BLOCKS: list[Callable[..., str]] = [
-    *(results, published, differences, by_dataset, reached, verdicts, overview, output),
+    *(results, published, differences, leaderboard, by_dataset, reached, verdicts, overview, output),
     *(method, add_on, settings, options, metrics, api, members),
 ]
 
