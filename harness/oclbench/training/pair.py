@@ -1,4 +1,8 @@
-"""Joins add-ons to a host method."""
+"""Joins add-ons to a host method.
+
+A pair keeps its host's `other_predictors`. They use an add-on's `tested_network`, but no add-on's `predictor` wraps
+them.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

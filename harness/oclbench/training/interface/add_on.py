@@ -1,4 +1,10 @@
-"""The base class of add-ons, and what they see of their host's step."""
+"""The base class of add-ons, and what they see of their host's step.
+
+Those passes are shared at no cost if the host calls `logits`, `logits_of` or `cross_entropy`, and then `descend`. A
+host that weighs or projects gradients has its passes repeated if the add-on asks for them, and the add-on's gradient is
+added just before the optimiser steps. If a host makes none of those three calls, as ER-MKD, PCR and La-MAML do not, one
+pass is made on a new view of `replay` and `batch`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
