@@ -2,6 +2,9 @@
 
 They are computed in fixed batches and stored in chunks, before a run's first step. So a run reads the same bits
 whoever computed them, and an interruption loses one chunk.
+
+Since the bits depend on them, each kind of device, CPU thread count and version of torch or timm has features of its
+own, as has each dataset, input size, standardisation and precision.
 """
 
 import os
