@@ -4,6 +4,23 @@
 
 The run is `grouped`, on the first steps of each task; the rest of a task only fills the buffer. Equal weights are
 shown too, since any weights give a high cosine where the task gradients are alike.
+
+At `--width 16`, these were the cosines over 7 steps of the last task, after 20 steps of each of CIFAR-10's 5 tasks, or
+`--steps 7` of each of CIFAR-100's 20:
+
+    Dataset    normalised              written                 Equal weights
+    CIFAR-10   0.998 (0.992 to 0.999)  0.999 (0.997 to 1.000)  0.995 (0.986 to 0.998)
+    CIFAR-100  0.991 (0.974 to 0.996)  0.997 (0.995 to 0.998)  0.902 (0.856 to 0.972)
+
+The final accuracies come from these commands, with AVX-512. Give the second `exact` and then `grouped` as KIND.
+
+    bench run --table 5 --method fairocl --set width=8 batch_size=50 --seeds 5
+    bench run --protocol fairocl --method fairocl --dataset cifar100 --buffer 2000 --seeds 3
+        --set network=tiny tasks=20 batch_size=50 replay_batch=128 gradients=KIND
+
+    Dataset    exact         grouped       Paired difference (95% interval)
+    CIFAR-10   43.22 ± 1.59  43.41 ± 0.99  +0.19 (−0.71 to +1.08)
+    CIFAR-100  17.72 ± 1.08  17.59 ± 1.10  −0.13 (−0.42 to +0.17)
 """
 
 import argparse

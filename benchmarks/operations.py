@@ -1,4 +1,17 @@
-"""Counts a step's tensor operations. On a GPU each is at least one launch, and that can be counted anywhere."""
+"""Counts a step's tensor operations. On a GPU each is at least one launch, and that can be counted anywhere.
+
+These counts are for ResNet-18 on a CPU. About 4,250 of `paper`'s are its Frank-Wolfe solver, which stays on the CPU in
+a GPU run.
+
+    Method              5 tasks  20 tasks
+    ER                  265      265
+    ER-MKD              608      608
+    DER++               903      903
+    FairOCL, exact      1,811    5,486
+    FairOCL, grouped    1,538    2,198
+    POCL, paper         11,346   32,271
+    POCL, released      9,121    36,316
+"""
 
 import dataclasses
 

@@ -3,6 +3,41 @@
     python benchmarks/speed.py [SECTION ...] [--rounds N] [--device D]
 
 Avalanche's rows need `pip install '.[oracle]'`.
+
+The figures below go with those of docs/speed.md, and are medians with their ranges. Section `floor` divides our step's
+time by that of the bare passes and optimiser step, so a ratio below 1 is noise:
+
+    ER 0.97 (0.94 to 1.21)        DER++ 1.04 (0.97 to 1.08)
+    ER-MKD 0.85 (0.80 to 1.06)    FairOCL 0.99 (0.79 to 1.08)
+
+With ten times the buffer, DER++'s step takes 1.05 times as long (1.00 to 1.11), and 1 MB more memory. With ten times
+the dataset, on a shared machine, it takes 0.90 times as long (0.72 to 0.92), and memory grows by the size of the
+images. From `bench run` to the end of the first step takes 4.4 s (3.9 to 5.2). On the 3-conv network, POCL is 1.51
+times as fast as plain code (1.25 to 1.67), with its own second derivatives of convolution and BatchNorm.
+
+Convolutions take four fifths of a bf16 step. These other choices were timed on ER, as speed-ups:
+
+    Used      A process on each core, not one with all threads     1.29 (1.15 to 1.46)
+    Used      Our allocator settings                               1.05 (1.02 to 1.17)
+    Not used  Folding BatchNorm for evaluation                     1.04 (0.88 to 1.26)
+    Not used  torch.compile, at 90 steps' time for each shape      1.01 (0.95 to 1.23)
+
+    FairOCL's time for a step    5 tasks                20 tasks
+    `exact` over `grouped`       1.81 (1.58 to 1.87)    6.40 (5.99 to 6.99)
+    `grouped` over ER-MKD        1.66 (1.21 to 2.39)    1.72 (1.17 to 2.15)
+
+This script does not run the authors' code. That was timed in turns with ours in one process, over 4 to 15 steps of
+CIFAR-10's second task, in float32, at the papers' batch sizes and with each side's own augmentation. These are medians
+of CPU time on one core of an AMD EPYC:
+
+    Method                   Width  Ours    Theirs  Ratio
+    MIR, its authors' code   20     0.64 s  0.81 s  0.79
+    MIR, Mai et al.'s code   20     0.68 s  0.86 s  0.80
+    SCR                      20     2.7 s   3.1 s   0.85
+    OCM                      8      3.3 s   5.6 s   0.59
+    OnPro                    8      3.1 s   4.5 s   0.70
+    MOSE                     8      0.80 s  1.1 s   0.71
+    ER + CCL-DC              8      1.6 s   2.0 s   0.84
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 Once shapes are steady, the next few steps are taken eagerly and kept aside, the state goes back, and the step is
 captured. The first replays must then match what was kept. On any error or difference the run goes on eagerly.
+
+The step is captured again when the buffer is full, and in each task if the method uses task identities. Capturing and
+checking do not count as training time. A batch of another size is never padded, since that would change BatchNorm.
 """
 
 from collections import deque
