@@ -1,4 +1,10 @@
-"""FairOCL."""
+"""FairOCL.
+
+The weighting follows FairGrad, but has neither its factor K nor its clipping, since Algorithm 1 has neither. A task
+with no sample in the batch is left out (Eq. 1, Eq. 9 and A.5). The paper does not state its views or its KL term; they
+are ER-MKD's because Table 4's KD-only row is near ER-MKD. The optimiser is §5.1's Adam, though Algorithm 1 shows a
+plain step.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,8 @@
-"""POCL."""
+"""POCL.
+
+Passes after the trial step use the batch's own BatchNorm statistics, as in the authors' code. That code logs the last
+task's inner loss, whereas we log the loss on the query.
+"""
 
 from collections.abc import Callable
 from functools import partial
