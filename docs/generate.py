@@ -23,9 +23,10 @@ import oclbench_methods
 from oclbench.api.setting_up import describe_options
 from oclbench.cli.main import main
 from oclbench.records.cell_runs import CellRuns, Pairing
-from oclbench.records.metrics import metric, metric_names
+from oclbench.records.metrics import metric
 from oclbench.records.statistics import summarise
 from oclbench.specs.settings import as_typed
+from oclbench.training.interface.needs import Need
 from oclbench.training.interface.part import Part
 from oclbench.training.registry import BUILT_IN
 from oclbench_reports.findings import findings_of
@@ -37,7 +38,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"(?ms)^(<!-- generated: ([^\n]*) -->)$.*?^(<!-- end -->)$")
 _DEFINED = (FunctionType, MethodType, property, cached_property)
-_OPTION_HEADERS = ["Default", "Meaning", "`bench tune` searches"]
 
 
 def results(table: str, *metrics: str) -> str:
@@ -141,33 +141,31 @@ def output(*words: str) -> str:
     return "\n".join(["```console", f"$ bench {shlex.join(arguments)}", *shown, "```"])
 
 
-def method(name: str) -> str:
-    return _entry(BUILT_IN.methods[name], f"--method {name}")
-
-
-def add_on(name: str) -> str:
-    return _entry(BUILT_IN.add_ons[name], f"--with {name}")
+def needs() -> str:
+    """Each need, and the methods and add-ons that declare it."""
+    parts = [*BUILT_IN.methods.values(), *BUILT_IN.add_ons.values()]
+    rows = [[need.value.capitalize(), ", ".join(part.title for part in parts if need in part.needs)] for need in Need]
+    return _table(["Need", "Declared by"], rows)
 
 
 def settings() -> str:
-    rows = [_option(name, field)[:-1] for name, field in describe_options(oclbench.Settings).items()]
-    return _table(["Setting", *_OPTION_HEADERS[:-1]], rows)
+    rows = [_setting(name, field) for name, field in describe_options(oclbench.Settings).items()]
+    return _table(["Setting", "Default", "Meaning"], rows)
 
 
-def options(kind: str) -> str:
-    parts = _parts(kind).items()
-    rows = [_option(f"{owner}.{name}", field) for owner, part in parts for name, field in part["options"].items()]
-    return _table(["Option", *_OPTION_HEADERS], rows)
-
-
-def metrics() -> str:
-    named = {name.replace("task_2", "task_J"): metric(name) for name in metric_names(2) if not name.endswith("task_1")}
+def options() -> str:
+    """The names of each method's and add-on's options. `bench list` explains them."""
     rows = [
-        [f"`{name}`", of.title.replace("task 2", "task J"), better]
-        for name, of in named.items()
-        for better in ["higher" if of.higher_is_better else "lower"]
+        [f"`{name}`{suffix}", _as_code(part["options"])]
+        for kind, suffix in (("methods", ""), ("add-ons", " (add-on)"))
+        for name, part in _parts(kind).items()
+        if part["options"]
     ]
-    return _table(["Metric", "Heading in tables", "Better"], rows)
+    return _table(["Method", "Options"], rows)
+
+
+def tables() -> str:
+    return _as_code(oclbench.available("tables")["id"]) + "."
 
 
 def api(package: str) -> str:
@@ -189,7 +187,7 @@ def members(name: str) -> str:
 
 BLOCKS: list[Callable[..., str]] = [
     *(results, published, differences, leaderboard, by_dataset, reached, verdicts, overview, output),
-    *(method, add_on, settings, options, metrics, api, members),
+    *(needs, settings, options, tables, api, members),
 ]
 
 
@@ -240,17 +238,14 @@ def _with_minus(numbers: str) -> str:
     return numbers.replace("-", "−")
 
 
-def _entry(part: type[Part], flag: str) -> str:
-    needs = "; ".join(sorted(need.value for need in part.needs))
-    facts = [f"- **Needs:** {needs}."] * bool(needs) + [f"- **Flag:** `{flag}`"]
-    return "\n".join([inspect.cleandoc(part.__doc__ or "").replace("\n\n", "\n"), "", *facts])
+def _as_code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
-def _option(name: str, field: dict[str, Any]) -> list[str]:
-    choices = ", ".join(f"`{each}`" for each in field["choices"] or ())
-    meaning = field["description"].replace("|", r"\|") + (f". One of {choices}" if choices else "")
-    searched = f"`{as_typed(field['tune'])}`" if field["tune"] else ""
-    return [f"`{name}`", f"`{as_typed(field['default'])}`" if field["default"] != "" else "", meaning, searched]
+def _setting(name: str, field: dict[str, Any]) -> list[str]:
+    choices = f". One of {_as_code(field['choices'])}" if field["choices"] else ""
+    default = f"`{as_typed(field['default'])}`" if field["default"] != "" else ""
+    return [f"`{name}`", default, field["description"].replace("|", r"\|") + choices]
 
 
 def _described(name: str, value: Any) -> tuple[str, str]:

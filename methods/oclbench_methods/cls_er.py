@@ -1,4 +1,8 @@
-"""CLS-ER."""
+"""CLS-ER.
+
+The defaults are those of POCL's code. The original has a decay of 0.999. Its stable average's chance is 0.1 on CIFAR-10
+up to M=500, and both chances are at most 0.08 on TinyImageNet.
+"""
 
 from copy import deepcopy
 from typing import Literal

@@ -1,4 +1,7 @@
-"""GSA."""
+"""GSA.
+
+In task n, the current task's share of the balanced batch is 1/n, and at least one sample.
+"""
 
 from typing import Literal
 

@@ -13,7 +13,7 @@ import pytest
 
 import oclbench
 import oclbench_methods
-from oclbench.records.metrics import metric_names
+from oclbench.records.metrics import metric, metric_names
 from oclbench.training.registry import BUILT_IN
 
 ROOT = Path(__file__).parents[2]
@@ -38,10 +38,12 @@ def test_a_changed_number_is_put_right_and_the_prose_is_left():
     assert re.findall(r".*\b99\.(?:00|$)", refreshed, re.MULTILINE) == ["Before 99.", "After 99."]
 
 
-@pytest.mark.parametrize(("kind", "block"), [("methods", "method"), ("add-ons", "add_on")])
-def test_each_method_and_add_on_has_an_entry(kind, block):
-    described = re.findall(rf"<!-- generated: {block} (\S+)", METHODS)
-    assert sorted(described) == sorted(oclbench.available(kind).name)
+def test_each_method_and_add_on_has_an_entry_that_cites_its_paper():
+    for text, parts in zip(METHODS.split("\n## Add-ons\n"), (BUILT_IN.methods, BUILT_IN.add_ons), strict=True):
+        entries = dict(re.findall(r"\n\n`([a-z][a-z0-9+-]*)` (.*)", text))
+        assert sorted(entries) == sorted(parts)
+        for name, part in parts.items():
+            assert all(cited in entries[name] for cited in re.findall(r"\w+ et al\.|\w+,? \d{4}", part.paper)), name
 
 
 def test_each_public_name_has_a_docstring_of_its_own():
@@ -58,11 +60,8 @@ def test_each_methods_docstring_gives_its_loss_and_its_paper():
         assert all(year in summary for year in re.findall(r"\d{4}", part.paper)), part
 
 
-def test_each_entry_says_how_it_departs_and_what_it_was_checked_against():
-    assert METHODS.count("**Flag:**") == METHODS.count("**Departures:**") == METHODS.count("**Checked against:**")
-
-
-def test_each_metric_is_defined():
-    definitions = (ROOT / "docs/reference.md").read_text(encoding="utf-8").partition("<!-- generated: metrics")[0]
-    names = {re.sub(r"\d+$", "J", name) for name in metric_names(2)}
-    assert [name for name in names if f"`{name}`" not in definitions] == []
+def test_each_metric_is_defined_with_its_direction():
+    section = (ROOT / "docs/reference.md").read_text(encoding="utf-8").split("\n## Metrics\n")[1].split("\n## ")[0]
+    headings = re.findall(r"(?m)^\| (`.*?) \|", section)
+    documented = {name: "↓" not in heading for heading in headings for name in re.findall(r"`(\w+)`", heading)}
+    assert documented == {re.sub(r"\d+$", "J", name): metric(name).higher_is_better for name in metric_names(2)}

@@ -103,7 +103,9 @@ class Options(Strict):
 class Settings(Options):
     """All that a protocol fixes, resolved for one method on one dataset."""
 
-    tasks: int = option(5, "number of even tasks, or each one's classes, as in 4,2,2,2 or 50+5x10", ge=1)
+    tasks: int = option(
+        5, "the number of equal tasks, or each task's number of classes, as in 4,2,2,2 or 50+5x10", ge=1
+    )
     task_sizes: tuple[PositiveInt, ...] = option((), "filled in from `tasks`, where they are uneven", neutral=True)
     stream: Literal["tasks", "si-blurry"] = option(
         "tasks", "`si-blurry` draws the tasks' sizes, and scatters some samples across them", neutral=True
@@ -121,14 +123,16 @@ class Settings(Options):
         "sorted", "what the class order counts from: sorted names, or the lines of `wnids.txt`"
     )
     imbalance: Literal["none", "normal", "reversed"] = option(
-        "none", "thin the training classes geometrically: `normal` thins the late ones most", neutral=True
+        "none", "give later classes fewer training images (`normal`), or earlier ones (`reversed`)", neutral=True
     )
-    imbalance_ratio: float = option(2.0, "with imbalance, the largest class over the smallest", neutral=True, ge=1)
+    imbalance_ratio: float = option(
+        2.0, "with imbalance, the ratio of the largest class to the smallest", neutral=True, ge=1
+    )
     blur: float = option(0.0, "the share of a task over which it fades into the next", neutral=True, ge=0, le=1)
     epochs: int = option(1, "passes over each task; only the first fills the buffer", neutral=True, ge=1, le=1000)
     updates: int = option(
         1,
-        "times that the method's step is taken on each stream batch, which is stored last",
+        "steps on each stream batch; it enters the buffer after the last",
         neutral=True,
         ge=1,
         le=1000,
@@ -157,10 +161,12 @@ class Settings(Options):
         le=0.5,
     )
     buffer_policy: str = option(
-        "reservoir", "what it keeps: `reservoir`, `class-balanced`, `greedy-balanced`, or a plug-in's", neutral=True
+        "reservoir",
+        "what the buffer keeps: `reservoir`, `class-balanced`, `greedy-balanced`, or a plug-in's",
+        neutral=True,
     )
-    batch_size: int = option(10, "stream images in a step", ge=1, le=65536)
-    replay_batch: int = option(10, "buffer images in a draw", ge=1, le=65536)
+    batch_size: int = option(10, "images in a stream batch", ge=1, le=65536)
+    replay_batch: int = option(10, "images in a replay batch", ge=1, le=65536)
     drop_last: bool = option(False, "drop each task's short last batch")
     network: str = option(
         "resnet18", "resnet18, reduced-resnet18, conv3, tiny, pixels, a pretrained `timm:NAME`, or a plug-in's"
@@ -174,16 +180,18 @@ class Settings(Options):
         le=1024,
     )
     weights_fingerprint: str = option(
-        "", "of a pretrained network; it is filled in, or if given must be that of the prepared weights", neutral=True
+        "", "a hash of the pretrained weights; give it to insist on those weights", neutral=True
     )
     width: int = option(0, "channels of the first layer; 0 is the network's own", ge=0, le=1024)
     stem: Literal["cifar", "imagenet"] = option("cifar", "ResNet's first layer: 3×3, or 7×7 and a max-pool")
     pooling: Literal["global", "window4"] = option(
         "global", "ResNet's last pooling: over the whole map, or in fixed 4×4 windows"
     )
-    augmentation: Literal["none", "crop-flip", "partial", "full"] = option("none", "the training views")
+    augmentation: Literal["none", "crop-flip", "partial", "full"] = option(
+        "none", "the augmentation of training images"
+    )
     mean: tuple[float, float, float] = option((0, 0, 0), "channel means, subtracted from [0, 1] pixels")
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = option((1, 1, 1), "channel deviations")
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = option((1, 1, 1), "channel standard deviations")
     standardise_first: bool = option(False, "apply `mean` and `std` before augmentation, not after it")
     optimiser: Literal["sgd", "adam", "adamw"] = option("sgd", "the optimiser; `adamw` decouples the weight decay")
     lr: float = option(0.03, "learning rate, constant", gt=0)

@@ -1,4 +1,11 @@
-"""The class-incremental stream: which classes form each task, and the order of their samples."""
+"""The class-incremental stream: which classes form each task, and the order of their samples.
+
+Si-Blurry's stream was run beside its authors' sampler (moonjunyyy/Si-Blurry, c4024ce), with the same class order and
+random cuts. In all 139 streams compared, of six settings, each task had the same size and the same samples of disjoint
+classes. Streams of theirs in which a task had no disjoint class were not compared: 11 of 40 with 100 classes and 5
+tasks, and 38 with 10 classes. Theirs also drops classes whose number is no multiple of the tasks, and scatters each
+task's first samples in the dataset.
+"""
 
 from functools import cached_property
 
