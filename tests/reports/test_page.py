@@ -154,3 +154,17 @@ def test_a_users_project_opens_on_their_tables_and_names_what_was_left_out():
     assert str(Path.cwd()) not in page
     document = Path("out/report.tex").read_text()
     assert document.index("table-t.tex") < document.index("What the results say")
+
+
+def test_a_renamed_heading_and_a_rank_reach_the_table_the_ranking_and_the_cell():
+    more = 'rank = "acc"\nheadings = { Acc = "Top-1", Digits = "UCI" }'
+    for run in table_file('{ method = "sgd" }, { method = "er" }', more, buffers=(20, 50)):
+        finish(run, 60 if run.setup.method == "er" else 20)
+    assert "rankings" not in sections(page_of())
+    for run in planned("demo", methods=["er", "der++"], seeds=[0]):
+        finish(run)
+    page = page_of()
+    table = words(between(page, '<section id="table-t">', "</section>"))
+    assert re.search(r"UCI, Top-1 ↑.* Mean rank ER 60\.00 .* 1\.00 SGD .* 2\.00 Mean", table)
+    assert re.search(r"UCI, M=20 T.* Method Top-1 ↑", words(between(page, '<h2 id="rankings">', "<h2")))
+    assert "Top-1 60.00 ± 0.00 \\benchcell{t/digits/20/er/acc}" in words(page)

@@ -72,7 +72,6 @@ def _template() -> Template:
         counted=counted,
         cell_details=_details,
         macro_key=macro_key,
-        metric=metric,
         of_seed=_of_seed,
         difference_text=difference_text,
         evidence_listing=evidence_listing,
@@ -106,16 +105,17 @@ def _details(sheet: Sheet, place: CellAddress) -> dict[str, Any]:
     return {
         "runs": cell,
         "lines": lines,
-        "macros": dict(_macros(sheet.keys[place], lines)),
+        "macros": dict(_macros(sheet, lines)),
         "settings": sorted(as_assignments(cell.records[0].options | cell.records[0].settings)) if cell.records else [],
         "command": table_runs.planned[place].command(seeds) if place in table_runs.planned else "",
     }
 
 
-def _macros(key: str, lines: list[Value]) -> Iterator[tuple[str, str]]:
+def _macros(sheet: Sheet, lines: list[Value]) -> Iterator[tuple[str, str]]:
     """Each key that `macros.tex` defines for a cell's numbers, and what it prints."""
+    key = sheet.keys[lines[0].place]
     for line in lines:
-        of = metric(line.metric)
+        of = sheet.table_runs.metric(line.metric)
         if line.summary:
             yield macro_key(key, line.metric), f"{of.title} {line.summary.text(of.decimals)}"
         if line.gain:

@@ -8,7 +8,8 @@ from oclbench.specs.tables import CellAddress, Scenario
 from oclbench.support.values import grouped
 from oclbench_reports.sheet import Sheet
 
-_COSTS = ("flops", "images_forward", "images_backward", "kept_megabytes", "train_seconds")
+_IMAGES = ("images_forward", "images_backward")
+_COSTS = ("flops", *_IMAGES, "kept_megabytes", "train_seconds")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Ranking:
 
     @property
     def costs(self) -> list[str]:
-        return [name for name in _COSTS if any(self.table_runs.values[line.place, name].n for _, line in self.lines)]
+        """Those that any row has. Counts of images are needless if every row has its FLOPs."""
+        known = {name: [self.table_runs.values[line.place, name].n for _, line in self.lines] for name in _COSTS}
+        return [name for name in _COSTS if any(known[name]) and not (name in _IMAGES and all(known["flops"]))]
 
 
 def rankings(sheets: Iterable[Sheet]) -> dict[str, list[Ranking]]:
@@ -39,6 +42,8 @@ def rankings(sheets: Iterable[Sheet]) -> dict[str, list[Ranking]]:
         for number, (sheet, scenario, results) in enumerate(columns)
         if len(results) > 1 and not any(results <= others for *_, others in columns[:number])
     ]
+    if all(each.table_runs.table.rank for each in found):  # the tables are rankings already
+        return {}
     by_dataset = grouped(found, lambda each: each.scenario.dataset).values()
     return {own[0].table_runs.headings(own[0].scenario)[0]: own for own in by_dataset}
 
