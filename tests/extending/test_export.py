@@ -140,4 +140,4 @@ def test_only_what_a_report_needs_leaves(bench):
 
 
 def test_every_field_of_a_record_is_listed_or_knowingly_left_out():
-    assert set(Record.model_fields) - set(bundle._FIELDS) == {"error", "created"}
+    assert set(Record.model_fields) - set(bundle._FIELDS) == {"error", "created", "is_shipped"}

@@ -39,7 +39,7 @@ _FIELDS = (
     *("format", "id", "setup", "status", "method", "dataset", "buffer", "seed", "imported", "label", "revisions"),
     *("plugins", "input_files", "other_inputs", "settings", "options", "data", "class_order", "cost", "execution"),
     *("accuracy", "anytime", "task_confusion", "class_correct", "class_total", "class_confusion", "within_task"),
-    *("other_accuracy", "traces", "task_aware"),
+    *("other_accuracy", "measured", "traces", "task_aware"),
 )
 _README = """# Results and how to repeat them
 
