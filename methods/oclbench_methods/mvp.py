@@ -47,7 +47,7 @@ class _MaskedExperts(Experts):
         return -(apart / (near + apart) + 1e-6).log()
 
     def count(self, chosen: Tensor) -> None:
-        self.counts += (chosen == torch.arange(len(self.counts), device=chosen.device)).sum(0)
+        self.counts.add_((chosen == torch.arange(len(self.counts), device=chosen.device)).sum(0))
 
 
 class MVP(Prompting):

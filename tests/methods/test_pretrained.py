@@ -177,6 +177,7 @@ def test_settings_that_cannot_work_are_refused(name, settings, reason):
 def test_another_model_or_missing_weights_are_refused_before_any_run(bench, network, reason):
     torch.save(timm.create_model("test_resnet").state_dict(), "weights.pt")
     oclbench.prepare("timm:test_resnet.mine", "weights.pt")
-    status, printed = bench(*"run --protocol demo --dataset micro --method mvp --set".split(), f"network={network}")
+    line = f"run --protocol demo --dataset micro --method mvp --set network={network}"
+    status, printed = bench(*line.split())
     assert status == 2 and reason in " ".join(printed.split())
     assert not list(Path("results").rglob("*.json"))
