@@ -9,13 +9,14 @@ import torch
 
 from oclbench.api.preflight import Preflight, one_thread, try_out
 from oclbench.execution.estimate import shard
-from oclbench.execution.executors import Local, Slurm, executor_for
+from oclbench.execution.executors import Local, executor_for
 from oclbench.execution.gpu_estimate import largest
 from oclbench.execution.listener import Listener
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Rerun, Schedule
 from oclbench.execution.slots import make_slots, visible_gpus
+from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.planning.plan import Plan, PlannedCell, make_plan, missing_runs
 from oclbench.records.illustrations import Illustration, illustration_name, load_illustrations
 from oclbench.records.kept import kept_models, stale_ids
@@ -24,6 +25,7 @@ from oclbench.records.metrics import acc
 from oclbench.records.record import Record, input_states, load_records, saved_record
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import ILLUSTRATIONS, is_path, load_table, table_id
+from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
 from oclbench.support.files import require_writable
 from oclbench.support.wording import counted, did_you_mean
@@ -90,7 +92,8 @@ class Sweep:
             plan = make_plan(preflight.selection, config.store, stored)
             plan = shard(plan, *self.shard) if self.shard else plan
             if not self.rerun:
-                return Schedule(plan, missing_runs(plan, _with_their_models(plan, records, results)))
+                return Schedule(plan, missing_runs(plan, _with_their_models(plan, _known(plan, records), results)))
+            plan = replace(plan, shipped={})
             left = missing_runs(plan, rerun_of(plan).redone(records))
             # Slurm's jobs outlive their command, so only the next one can see that a rerun is over.
             return Schedule(plan, left if left or resources.executor == "local" else plan.runs)
@@ -115,6 +118,8 @@ class Sweep:
             for note in _stale_notes(schedule.plan, records, results):
                 listener.say(note)
 
+            if count := sum(record.is_shipped for record in _of(schedule.plan, records)):
+                listener.say(f"Shipped with oclbench: {counted(count, 'run')}. {flag('rerun', True)} trains them here.")
             if count := len(outdated.intersection(run.id for run in schedule.missing)):
                 listener.say(f"Done again, since a file that the plug-in read has changed: {counted(count, 'run')}.")
             again = [run for run in schedule.missing if run.id in records and records[run.id].status == "done"]
@@ -127,7 +132,7 @@ class Sweep:
             replaced = _in_place(schedule, records, results)
             if schedule.missing and isinstance(executor, Local):
                 records |= executor.run(schedule, replaced, estimate=True)
-            elif schedule.missing and isinstance(executor, Slurm):
+            elif schedule.missing and isinstance(executor, SlurmScheduler):
                 executor.submit(schedule, replaced)
                 return RunOutcome("submitted", schedule, _of(schedule.plan, load_records(results)[0]))
             if self.rerun:
@@ -153,11 +158,11 @@ class Sweep:
                 Illustration.model_validate(drawn | {"revision": REVISION}).save(results)
 
 
-def _preview(executor: Local | Slurm, schedule: Schedule, notes: list[str]) -> RunOutcome:
+def _preview(executor: Local | SlurmScheduler, schedule: Schedule, notes: list[str]) -> RunOutcome:
     if not schedule.missing:
         return RunOutcome("previewed", schedule, notes=notes)
-    if isinstance(executor, Slurm):
-        return RunOutcome("previewed", schedule, notes=notes, script=executor.scheduler.script(schedule.missing))
+    if isinstance(executor, SlurmScheduler):
+        return RunOutcome("previewed", schedule, notes=notes, script=executor.script(schedule.missing))
     schedule, on_devices = executor.preview(schedule)
     return RunOutcome("previewed", schedule, notes=on_devices + notes)
 
@@ -176,7 +181,14 @@ def _in_place(schedule: Schedule, records: Mapping[str, Record], results: Path) 
 
 
 def _of(plan: Plan, records: Mapping[str, Record]) -> list[Record]:
-    return [records[run.id] for run in plan.runs if run.id in records]
+    known = _known(plan, records)
+    return [known[run.id] for run in plan.runs if run.id in known]
+
+
+def _known(plan: Plan, records: Mapping[str, Record]) -> dict[str, Record]:
+    """The folder's records, and the shipped runs that it has no result for."""
+    shipped = {key: run for key, run in plan.shipped.items() if key not in records or records[key].status == "failed"}
+    return {**records, **shipped}
 
 
 def _stale_notes(plan: Plan, records: Mapping[str, Record], results: Path) -> list[str]:

@@ -11,11 +11,12 @@ from pydantic import Field
 from oclbench.api.arguments import Methods, Plugins, StrPath, Tables, as_if_typed, command, path_of, selection_of
 from oclbench.api.notebook import Notebook
 from oclbench.api.preflight import Preflight, one_thread, try_out
-from oclbench.execution.executors import Local, Slurm, executor_for
+from oclbench.execution.executors import Local, executor_for
 from oclbench.execution.listener import Listener
 from oclbench.execution.resources import Resources
 from oclbench.execution.schedule import Schedule
 from oclbench.execution.signals import guarded_output, stoppable
+from oclbench.execution.slurm.scheduler import SlurmScheduler
 from oclbench.planning.cells import choose_cells
 from oclbench.planning.plan import Plan, missing_runs
 from oclbench.planning.unmatched import unmatched
@@ -53,6 +54,7 @@ def tune(
     trials: int = 20,
     seeds: int = 1,
     validation: float = 0.1,
+    first_tasks: int = 0,
     ranges: Mapping[str, Any] | None = None,
     out: StrPath = "tuned.toml",
     settings: Mapping[str, Any] | None = None,
@@ -75,7 +77,8 @@ def tune(
     selection, notebook = selection_of(method, add_ons, settings, plugins, precision, **cells), Notebook()
     with guarded_output(notebook.warn):
         where = Resources.of(results=results, data=data, device=device, jobs=jobs, **more)
-        outcome = tune_selection(selection, where, notebook, trials, seeds, validation, ranges, out, dry_run=dry_run)
+        budget = trials, seeds, validation, first_tasks, ranges
+        outcome = tune_selection(selection, where, notebook, *budget, out, dry_run=dry_run)
     if outcome.failed:
         raise RuntimeError(f"{counted(outcome.failed, 'run')} failed; see {outcome.logs}. The same call goes on.")
     rows: list[dict[str, Any]] = []
@@ -100,6 +103,7 @@ def tune_selection(
     trials: Annotated[int, Field(ge=1, le=10_000)],
     seeds: Annotated[int, Field(ge=1, le=10_000)],
     validation: Annotated[float, Field(gt=0, le=0.5)],
+    first_tasks: Annotated[int, Field(ge=0)],
     ranges: Mapping[str, Any] | None,
     out: StrPath,
     *,
@@ -107,7 +111,7 @@ def tune_selection(
 ) -> TuneOutcome:
     """`tune`: searches each selected cell's settings, and writes the best to `out`."""
     require_extra("optuna", "tune", "Tuning")
-    from oclbench.tuning.search import Campaign
+    from oclbench.tuning.search import Campaign, Scoring
 
     results, out = resources.results / "tuning", path_of(out)
     preflight = Preflight(selection, resources, listener, results)
@@ -118,7 +122,7 @@ def tune_selection(
     @one_thread()
     def planned() -> Campaign:
         chosen = choose_cells(preflight.selection, preflight.config.store)[1]
-        return Campaign(chosen, validation, seeds, as_if_typed(ranges or {}), earlier)
+        return Campaign(chosen, Scoring(validation, first_tasks), seeds, as_if_typed(ranges or {}), earlier)
 
     campaign = planned()
     for warning in unmatched(campaign.chosen):
@@ -128,7 +132,8 @@ def tune_selection(
     counts = [int(min(trials, search.size)) for search in campaign.searches]
     listener.say(
         f"Tuning {counted(len(counts), 'cell')} with {counted(max(counts), 'trial')} each: "
-        f"{counted(sum(counts) * seeds, 'run')}, scored on {validation:.0%} of the training data."
+        f"{counted(sum(counts) * seeds, 'run')}, scored on {validation:.0%} of the training data"
+        + (f", after {counted(first_tasks, 'task')}." if first_tasks else ".")
     )
     for search, count in zip(campaign.searches, counts, strict=True):
         spans = "; ".join(f"{key} {span}" for key, span in search.space.items())
@@ -172,8 +177,8 @@ def _saved(plan: Plan, results: Path) -> dict[str, Record]:
     return {run.id: record for run in plan.runs if (record := saved_record(run, results))}
 
 
-def _complete(executor: Local | Slurm, schedule: Schedule, known: dict[str, Record]) -> None:
-    if isinstance(executor, Slurm):
+def _complete(executor: Local | SlurmScheduler, schedule: Schedule, known: dict[str, Record]) -> None:
+    if isinstance(executor, SlurmScheduler):
         executor.submit(schedule, known)
         executor.wait_for(schedule)
         return
