@@ -83,10 +83,10 @@ def leaderboard() -> str:
         runs = read_results(Path(empty), ["leaderboard"]).tables["leaderboard"]
     rows = []
     for place in (place for place in runs.places if runs.cell(place).done):
-        acc, probed, flops, kept = (runs.values[place, name] for name in runs.metrics)
+        acc, flops, kept = (runs.values[place, name] for name in ("acc", "flops", "kept_megabytes"))
         gain = _with_minus(" ".join(acc.gain.parts(2))) if acc.gain else ""
-        costs = f"{flops.mean:.0f}", f"{kept.mean:.1f}"
-        rows.append([runs.row_name(place.row), acc.summary.text(2), gain, probed.summary.text(2), *costs])
+        cell, costs = runs.cell(place), (f"{flops.mean:.0f}", f"{kept.mean:.1f}")
+        rows.append([runs.row_name(place.row), _summary(cell, "acc"), gain, _summary(cell, "probe_acc"), *costs])
     table = _table(["Method", "Acc ↑", "Gain over ER [95% interval]", "Probed Acc ↑", "TFLOPs", "Kept (MB)"], rows)
     unrun = ", ".join(runs.row_name(place.row) for place in runs.places if not runs.cell(place).done)
     return table + f"\n\nNot shipped yet: {unrun}." * bool(unrun)

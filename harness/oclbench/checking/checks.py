@@ -94,7 +94,7 @@ def run_checks(
 
 def _methods(registry: Registry, named: Sequence[str], add_ons: Sequence[str], is_all: bool) -> list[type[Method]]:
     """The methods and pairs to check. An add-on that is given no host is tried on ER."""
-    names = list(registry.methods) if is_all else named or registry.given(Method)
+    names = list(registry.runnable_methods) if is_all else named or registry.given(Method)
     alone = [name for name in names if spelt(name, registry.add_ons) and not spelt(name, registry.methods)]
     hosts, er = [registry.find_method(name) for name in names if name not in alone], registry.find_method("er")
     if add_ons:

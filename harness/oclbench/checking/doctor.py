@@ -20,6 +20,7 @@ from oclbench.execution.local.pool import Pool, free_memory, measure_memory
 from oclbench.execution.local.worker import Worker
 from oclbench.execution.slots import Slot, make_slots
 from oclbench.planning.plan import make_plan
+from oclbench.specs.backbones import RANDOM_VIT
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.selection import Selection
 from oclbench.support.errors import InputError, first_line, without_folders
@@ -37,6 +38,7 @@ from oclbench.training.stream import Rows
 
 _MOST_NAMED = 4
 _SMALL_NETWORK = {"network": "tiny"}
+_RANDOM_VIT = {"network": RANDOM_VIT.name}
 _OTHER_SOFTWARE = "Try another GPU, driver or PyTorch version, and report this screen as a bug"
 _OWN_METHOD = "For a method of your own, `bench check --plugin FILE` says more"
 _MORE_MEMORY = "If memory ran out, choose a larger or emptier device, or leave out a dataset with `bench run --dataset`"
@@ -194,9 +196,10 @@ def _probes(device: torch.device, protocol: str, without_tf32: bool, registry: R
 
 def _subjects(device: torch.device, registry: Registry) -> list[tuple[str, str, dict[str, Any]]]:
     """Each method on a small network, the variants with kernels of their own, and the networks that runs use."""
+    methods = registry.runnable_methods.items()
     full_size = [("er on resnet18", "er", {"network": "resnet18", "width": 0})]
     return [
-        *((name, name, _SMALL_NETWORK) for name in registry.methods),
+        *((name, name, _RANDOM_VIT if each.needs_backbone else _SMALL_NETWORK) for name, each in methods),
         *((f"er+{name}", f"er+{name}", _SMALL_NETWORK) for name in registry.add_ons),
         ("grouped fairocl", "fairocl", _SMALL_NETWORK | {"gradients": "grouped"}),
         *((f"er on {name}", "er", {"network": name}) for name in registry.architectures),

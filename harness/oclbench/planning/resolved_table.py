@@ -14,6 +14,7 @@ from oclbench.planning.rows import TIMES, beside, linked, steps_to_match
 from oclbench.planning.settings import Layer, flattened, inherited, resolve
 from oclbench.records.manifests import Cell, Kind, Manifest, PairParts
 from oclbench.records.metrics import anytime_metrics
+from oclbench.specs.backbones import RANDOM_VIT
 from oclbench.specs.protocols import is_built_in, protocol_name
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.settings import Settings, as_assignments, as_typed, metric_list, owner_and_name
@@ -171,7 +172,8 @@ class ResolvedTable:
         if self.smoke:
             usual = flattened(inherited(self.protocol(place), method, dataset, buffer, {}) + layers)
             batch_size = 1 if usual.get("batch_size") == 1 else _SMOKE_BATCH
-            small = {"network": "tiny", "width": 0, "tasks": PUBLIC_DATASETS[dataset].tasks, "batch_size": batch_size}
+            network = RANDOM_VIT.name if method.needs_backbone else "tiny"
+            small = {"network": network, "width": 0, "tasks": PUBLIC_DATASETS[dataset].tasks, "batch_size": batch_size}
             kept = {*chosen, *(key for each in entries if each.smoke for key in each.values)}
             layers.append(Layer("--smoke", {key: value for key, value in small.items() if key not in kept}))
         if shown := [name for name in self.table.metrics if name == FLOPS or name in self.registry.metrics]:

@@ -92,7 +92,7 @@ def resolve(
 def _problem(
     method: type[Method], architecture: type[Architecture] | None, data: DatasetInfo, buffer: int, settings: Settings
 ) -> str | None:
-    if method.replays and buffer < 1:
+    if method.replays and method.needs_buffer and buffer < 1:
         return f"it replays, so it needs a buffer. Give {flag('buffer', 'N')}, with N at least 1."
     if problem := _split_problem(settings, data.classes):
         return problem

@@ -9,6 +9,7 @@ import torch
 
 from oclbench.data.store import Dataset, Split
 from oclbench.networks.known_images import known
+from oclbench.specs.backbones import RANDOM_VIT
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.tables import METRICS
 from oclbench.support.errors import SetupError
@@ -27,6 +28,7 @@ from oclbench.training.stream import Rows
 _SIZE = 8
 _WELL_INTO_A_TASK = 1000
 _TINY_NETWORK = {"network": "tiny", "width": 4, "input_size": 0, "precision": "fp32"}
+_RANDOM_VIT = {"network": RANDOM_VIT.name, "input_size": RANDOM_VIT.input_size, "precision": "fp32"}
 _PLAIN_STREAM = {"epochs": 1, "blur": 0.0, "stream": "tasks", "task_sizes": ()}
 _ALL_DATA = {"validation": 0.0, "held_out": 0.0, "first_tasks": 0}
 _MOST_STEPS = 8
@@ -44,12 +46,13 @@ class DryRun:
         labels = np.arange(min(per_task * settings.tasks + classes, setup.data.train_images)) % classes
         shape, random = (len(labels), size, size, 3), np.random.default_rng(0)
         pixels = np.empty(shape, np.uint8) if device.type == "meta" else random.integers(0, 256, shape, np.uint8)
-        network = {} if life_size else _TINY_NETWORK
+        tiny, stand_in = (_RANDOM_VIT, RANDOM_VIT) if method.needs_backbone else (_TINY_NETWORK, None)
+        network = {} if life_size else tiny
         small = dataclasses.replace(
             setup,
             data=setup.data.model_copy(update={"size": size}),
             settings=settings.model_copy(update=network | _PLAIN_STREAM | _ALL_DATA),
-            backbone=setup.backbone if life_size else None,
+            backbone=setup.backbone if life_size else stand_in,
         )
         split = Split(pixels, labels)
         if small.settings.shares_features:

@@ -131,7 +131,7 @@ class Pair(Method):
         if Need.REFIT in cls.host_class.needs:
             return f"{title} learns nothing in its steps, so an add-on has nothing to act on. {_LEAVE_OUT}"
         readers = [kind for kind in cls.add_on_classes if kind.reads_buffer or kind.choose is not AddOn.choose]
-        if readers and not cls.host_class.replays:
+        if readers and not (cls.host_class.replays and buffer):
             return f"{readers[0].title} reads the buffer, and {title} stores nothing there. {_LEAVE_OUT}"
         reasons = (kind.objection(cls.host_class, settings, buffer) for kind in cls.add_on_classes)
         return cls.host_class.objection(settings, buffer) or next(filter(None, reasons), None)
@@ -224,6 +224,8 @@ def paired(method: type[Method], add_on: type[AddOn]) -> type[Pair]:
         "revision": method.revision + add_on.revision_on(host),
         "needs": method.needs | add_on.needs,
         "replays": host.replays,
+        "needs_buffer": host.needs_buffer,
+        "needs_backbone": host.needs_backbone,
         "readings": host.readings,
         "cheaper": host.cheaper,
         "host_class": host,

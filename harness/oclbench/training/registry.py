@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from inspect import isabstract
 from types import ModuleType
 from typing import Any, TypeVar
@@ -51,6 +52,11 @@ class Registry:
     @property
     def methods(self) -> dict[str, type[Method]]:
         return built_in_methods() | self._plugged_in(Method)
+
+    @property
+    def runnable_methods(self) -> dict[str, type[Method]]:
+        """Those that the installed extras suffice for."""
+        return {name: each for name, each in self.methods.items() if not each.needs_backbone or find_spec("timm")}
 
     @property
     def add_ons(self) -> dict[str, type[AddOn]]:

@@ -74,6 +74,10 @@ _COLOURS = {
     "ncm": "#99DDFF",
     "slda": "#225555",
     "randumb": "#FFAABB",
+    "l2p": "#77AADD",
+    "dualprompt": "#44BB99",
+    "mvp": "#EE3377",
+    "ranpac": "#AAAA00",
 }
 _MARKERS = "osD^vP<X>ph*"
 _DASHES, _HATCHES = ("-", "--", ":", "-."), ("", "/////", ".....", "xxxxx")

@@ -31,6 +31,8 @@ class Method(Part):
 
     Attributes:
         replays: Set it to `False` if the method leaves the buffer empty.
+        needs_buffer: Set it to `False` if it replays where there is a buffer, and runs without one too.
+        needs_backbone: Set it if it needs a pretrained network. Smoke runs and rehearsals then give it a random ViT.
         readings: The options that choose an interpretation of its paper. Captions name their values.
         cheaper: Values of options that save time. `--dry-run` shows how much.
         network: The `Network`.
@@ -41,6 +43,8 @@ class Method(Part):
     """
 
     replays: ClassVar[bool] = True
+    needs_buffer: ClassVar[bool] = True
+    needs_backbone: ClassVar[bool] = False
     readings: ClassVar[tuple[str, ...]] = ()
     cheaper: ClassVar[dict[str, Any]] = {}
 
