@@ -339,9 +339,9 @@ def _marked(manifest: Manifest, number: int, row: Row) -> Row:
 
 
 def _alone_on(record: Record) -> Hardware | None:
-    """The hardware that a run had to itself, if it did."""
+    """The hardware that a run had to itself, if it did. A shipped run's time is another machine's."""
     execution = record.execution
-    if execution is None or execution.neighbours:
+    if execution is None or execution.neighbours or record.is_shipped:
         return None
     return execution.device + ("" if execution.graphed_steps is None else " with CUDA graphs"), execution.threads
 

@@ -37,7 +37,7 @@ def to_latex(sheet: Sheet) -> str:
         if section:
             body.append(table_line([rf"\multicolumn{{{labels + columns}}}{{l}}{{\emph{{{escape(section)}}}}}"]))
         for line in members:
-            if line is not members[0] and _starts_group(sheet, line, members):
+            if line is not members[0] and not sheet.table_runs.ranks and _starts_group(sheet, line, members):
                 body.append(r"\addlinespace")
             first, *others = map(escape, line.labels)
             cells = [_gain(value, is_folded=is_folded) if value.gain else _cell(value) for _, value in line.cells]
