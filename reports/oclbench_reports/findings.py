@@ -139,7 +139,7 @@ def gain_range(tests: list[ClaimTest]) -> str:
 def p_text(test: ClaimTest) -> str:
     if (p := test.adjusted_p_value) is None:
         return ""
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{2 if p >= 0.1 else 3}f}"
+    return "corrected p < 0.001" if p < 0.001 else f"corrected p = {p:.{2 if p >= 0.1 else 3}f}"
 
 
 def _outcome(tests: list[ClaimTest]) -> str:

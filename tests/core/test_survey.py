@@ -23,7 +23,7 @@ from oclbench_methods.er import ER
 from oclbench_methods.metrics.probe import logistic_regression
 from oracle import LR
 from simulated_graph import SimulatedGraph
-from support import flat, learner_of, run_of
+from support import flat, learner_of, run_of, saved_records, spec_of
 
 PLAIN = {"optimiser": "sgd", "lr": LR, "momentum": 0.0, "augmentation": "none", "width": 4}
 
@@ -187,3 +187,16 @@ def test_min_acc_by_hand():
         accuracy=[[95], [60, 90], [50, 45, 70]], class_order=[[0], [1], [2]], anytime=anytime
     )
     assert metric("min_acc").of(record) == (40 + 30) / 2  # the 9 and the 8 are from before their tasks ended
+
+
+def test_stored_features_cost_one_pass_of_the_backbone_for_each_stream_image(bench):
+    cell = ("--protocol", "si-blurry", "--method", "ncm", "--dataset", "micro", "--seeds", 1, "--jobs", 1)
+    assert bench("run", *cell, "--set", "measure=flops", "evaluate_every=0")[0] == 0
+    unstored = run_of("ncm", "micro", 0, protocol="si-blurry", measure="flops", evaluate_every=0).train()
+    assert saved_records()[0]["cost"]["flops"] == unstored.cost.flops > 1e8
+
+
+def test_a_further_add_on_keeps_what_the_protocol_gives_the_pair_under_it():
+    pair, longer = (spec_of(name, protocol="survey").setup for name in ("er+lwf", "er+lwf+ema"))
+    assert longer.settings == pair.settings != spec_of(protocol="survey").setup.settings
+    assert dict(pair.options).items() < dict(longer.options).items()

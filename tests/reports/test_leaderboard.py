@@ -63,9 +63,10 @@ def test_only_what_is_not_shipped_is_trained(bench, monkeypatch):
     board = ("--table", "leaderboard")
     assert to_run(bench, *board, "--plugin", MINE) == mine
     assert to_run(bench, *board, "--plugin", MINE, "--seeds", "2,3") == [("er", 3), ("er-la", 2), ("er-la", 3)]
-    assert to_run(bench, *board, "--method", "er") == []
+    assert not set(er) & set(to_run(bench, *board))
+    assert {method for method, _ in to_run(bench, *board, "--method", "er", "--with", "mkd")} == {"er+mkd"}
     for other in (["--rerun"], ["--set", "lr=0.1"], ["--keep-model"], ["--table", "survey-logs", "--seeds", "3"]):
-        assert to_run(bench, *board, "--method", "er", *other) == er
+        assert [run for run in to_run(bench, *board, "--method", "er", *other) if run[0] == "er"] == er
 
 
 def previewed(schedule):
@@ -118,13 +119,19 @@ def test_a_table_with_a_metric_of_ones_own_ranks_and_headings(bench):
     assert "Overconfidence ↓" in Path("bench-report/table-mine.md").read_text()
 
     records, frame = oclbench.load_records(), pd.read_csv("bench-report/table-mine.csv")
-    by_hand = records.pivot(index="buffer", columns="method", values="acc").round(2)
+    by_hand = records.pivot(index="buffer", columns="method", values="acc")
     ranks = dict(zip(by_hand, stats.rankdata(-by_hand, axis=1).mean(0), strict=True))
     assert dict(zip(frame.method, frame["rank"], strict=True)) == ranks
     assert set(frame.query("method != 'sgd'").baseline) == {"SGD"}
     assert sorted(frame.query("metric == 'overconfidence'")["mean"]) == pytest.approx(sorted(records.overconfidence))
     assert min(records.anytime[0]) == 5
     assert records.min_acc.notna().all()
+
+
+@pytest.mark.parametrize("setting", ["er.first_tasks=1", "er.validation=0.2"])
+def test_rows_that_would_be_scored_on_different_images_are_refused(bench, setting):
+    status, output = bench("run", "--table", "demo", "--set", setting)
+    assert (status, "scored on different images" in " ".join(output.split())) == (2, True)
 
 
 def test_a_slip_in_a_metric_is_found_before_any_training(bench):

@@ -40,7 +40,10 @@ def in_table(table, method):
 def test_a_contrastive_method_keeps_its_authors_optimiser(method):
     ported = {"ccl-dc"} if method in ("ocm", "onpro") else set()
     tuned = {"survey"} if method == "scr" else set()
-    protocols = [*set(protocol_ids()) - {"demo", "si-blurry"} - ported - tuned, protocol_file("lr = 0.2, momentum = 0.9")]
+    protocols = [
+        *set(protocol_ids()) - {"demo", "si-blurry"} - ported - tuned,
+        protocol_file("lr = 0.2, momentum = 0.9"),
+    ]
     assert {optimiser_of(name, protocol) for protocol in protocols for name in (method, f"{method}+ema")} == {
         AUTHORS[method]
     }

@@ -120,7 +120,7 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
         for place in grid.places
         if place not in grid.twins
         and any(_passes(name, selection.methods) for name in _owners(grid.table.rows[place.row], selection))
-        and (grid.id != LEADERBOARD or selection.methods or _joins(grid, place.row))
+        and (grid.id != LEADERBOARD or _joins(grid, place.row, selection.methods))
         and _passes(place.scenario.dataset, datasets)
         and _passes(place.scenario.buffer, buffers)
     ]
@@ -133,10 +133,10 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
     return grids, chosen
 
 
-def _joins(grid: ResolvedTable, row: int) -> bool:
-    """Whether a row of the leaderboard is asked for: all of them, or else the user's rows and their baseline."""
+def _joins(grid: ResolvedTable, row: int, named: list[str]) -> bool:
+    """Whether a row of the leaderboard is asked for. Beside the user's own rows, only one that is `named` is."""
     table = grid.table
-    if "own" not in grid.added or table.row_name(row) == table.baseline:
+    if "own" not in grid.added or table.rows[row].method in named:
         return True
     return table.rows[row] in table.rows[len(table.rows) - len(grid.added) :][: grid.added.count("own")]
 

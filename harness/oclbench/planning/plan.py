@@ -22,6 +22,7 @@ from oclbench.specs.selection import Selection
 from oclbench.specs.tables import LEADERBOARD, CellAddress, load_table, table_ids
 from oclbench.support.advice import flag
 from oclbench.support.errors import InputError
+from oclbench.support.values import grouped
 from oclbench.training.interface.needs import Need
 from oclbench.training.registry import Registry, method_of
 from oclbench.training.stream import Stream, fewest_classes, untrained_task
@@ -61,7 +62,7 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
     if grids[0].overrides and not _is_variation(chosen):
         plain = {grid.id: dataclasses.replace(grid, overrides={}) for grid in grids}
         grids, chosen = list(plain.values()), [(plain[grid.id], place) for grid, place in chosen]
-    overrides = grids[0].overrides
+    overrides, chosen = grids[0].overrides, [*chosen, *_leaderboard_baselines(chosen)]
     setups: dict[str, tuple[str, Setup, dict[str, str]]] = {}
     seeds: dict[str, set[int]] = defaultdict(set)
     total, drawn = 0, set[tuple[str, int]]()
@@ -109,7 +110,7 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
     ]
     kinds = {(setup.method, setup.data.name, setup.buffer) for _, setup, _ in setups.values()}
     others = [grid for grid in others if any(_kind(grid, place) in kinds for place in grid.places)]
-    manifests = [grid.manifest(_resolvable(grid), seeds, stored) for grid in grids]
+    manifests = [grid.manifest(_on_one_test_set(_resolvable(grid)), seeds, stored) for grid in grids]
     shipped = _shipped(manifests, chosen)
     for run in shipped.values():  # which are asked of no other table
         seeds[run.setup].discard(run.seed)
@@ -127,6 +128,28 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
         [*unmatched(chosen), *unused, *_displaced(manifests[: len(grids)], stored)],
         shipped,
     )
+
+
+def _leaderboard_baselines(chosen: Chosen) -> Chosen:
+    """The baselines of the user's rows there, so that each seed has a gain even if it is not shipped."""
+    return [
+        (grid, grid.twins.get(baseline, baseline))
+        for grid, place in chosen
+        if grid.id == LEADERBOARD and "own" in grid.added
+        if (baseline := grid.table.place_named(grid.table.baseline, place.scenario))
+    ]
+
+
+def _on_one_test_set(setups: dict[CellAddress, Setup]) -> dict[CellAddress, Setup]:
+    """Refuses a column whose rows would be scored on different images."""
+    for column in grouped(setups, lambda place: place.scenario).values():
+        for key in ("validation", "first_tasks"):
+            if len({getattr(setups[place].settings, key) for place in column}) > 1:
+                raise InputError(
+                    f"The rows of a column differ in {key}, so they would be scored on different images. "
+                    "Set it for the whole table, or for a column."
+                )
+    return setups
 
 
 def _shipped(manifests: Sequence[Manifest], chosen: Chosen) -> dict[str, Record]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from oclbench.planning.keys import keys_of, owners_of
 from oclbench.planning.resolved_table import ResolvedTable
 from oclbench.planning.tuned_rows import starts_from
+from oclbench.records.metrics import ANYTIME_METRICS
 from oclbench.specs.backbones import is_pretrained
 from oclbench.specs.protocols import is_built_in, load_protocol
 from oclbench.specs.settings import as_assignments, owner_and_name
@@ -34,7 +35,19 @@ def unmatched(chosen: Chosen) -> list[str]:
         ),
         *_tuned_for_other_code(chosen),
         *_unused_add_ons(chosen),
+        *_never_evaluated(chosen),
     ]
+
+
+def _never_evaluated(chosen: Chosen) -> list[str]:
+    """Names the metrics that need evaluations between tasks, where a table's runs make none."""
+    empty = {
+        f"{grid.file}: {name} stays empty, since it needs the setting evaluate_every.": None
+        for grid, place in chosen
+        for name in grid.table.metrics
+        if grid.file and name in (*ANYTIME_METRICS, "auc") and not grid.setup(place).settings.evaluate_every
+    }
+    return list(empty)
 
 
 def _unused_add_ons(chosen: Chosen) -> list[str]:

@@ -219,7 +219,7 @@ class TableRuns:
     def ranks(self) -> dict[int, float]:
         """Each row's mean rank over the columns that have results. Only rows that compare in all of them are ranked.
 
-        Means that print alike share the mean of their ranks.
+        Equal means share the mean of their ranks.
         """
         if not (name := self.table.rank):
             return {}
@@ -228,7 +228,7 @@ class TableRuns:
         of, means = self.metric(name), defaultdict[Scenario, dict[int, float]](dict)
         for place in self.shown_cells:
             if (line := self.values[place, name]).mean is not None and line.is_comparable:
-                means[place.scenario][place.row] = round(line.mean, of.decimals)
+                means[place.scenario][place.row] = float(f"{line.mean:.12g}")  # past any rounding of sums
         ranks = pd.DataFrame(list(means.values())).dropna(axis=1).rank(axis=1, ascending=not of.higher_is_better).mean()
         return dict(zip(ranks.index, ranks.tolist(), strict=True))
 

@@ -225,8 +225,6 @@ class Settings(Options):
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
-        if self.first_tasks > self.tasks:
-            raise ValueError(f"first_tasks is {self.first_tasks}, and there are only {self.tasks} tasks")
         if self.momentum and self.optimiser != "sgd":
             raise ValueError("momentum belongs to SGD; set momentum=0 or optimiser=sgd")
         if self.imbalance == "none" and self.imbalance_ratio != type(self).model_fields["imbalance_ratio"].default:

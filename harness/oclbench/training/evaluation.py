@@ -111,8 +111,10 @@ def measured(metric: type[Metric], learner: Learner, test: Feed, rows: Rows) -> 
         model = TestedModel(
             learner.method.network, predict, augment, (learner.feed, mixed(streamed)), (test, rows), size
         )
-        value = float(metric().measure(model))
-    return value if np.isfinite(value) else None
+        found = torch.as_tensor(metric().measure(model), dtype=torch.float64)
+    if found.numel() != 1:
+        raise TypeError(f"the metric {metric.name} must return one number, not {found.numel()}")
+    return float(found) if found.isfinite() else None
 
 
 @contextmanager

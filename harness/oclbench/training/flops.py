@@ -7,8 +7,10 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # as torch's manual imports it
 
+from oclbench.networks import Network
 from oclbench.training.traces import Meter
 
 _STRIDES = (1, 7, 11, 17, 31, 47, 67, 97, 199)  # primes, so that a method's periodic work is met in its true share
@@ -37,10 +39,21 @@ def _formulas() -> dict[Any, Callable[..., int]]:
     return on_cpu | flop_registry
 
 
+def of_stored_features(network: Network, image: Tensor) -> int:
+    """What a pass saves if the `image` carries its features. A method that changes the backbone saves nothing."""
+    counts = []
+    for each in (image.clone(), image):
+        with torch.no_grad(), network.evaluating(), _Counter() as counter:  # type: ignore[no-untyped-call]
+            network.features(each)
+        counts.append(counter.total)
+    return counts[0] - counts[1]
+
+
 @dataclass
 class Flops:
     """A run's count so far. Counting slows a step, so of n steps only about √n are counted."""
 
+    beforehand: int = 0  # the stream's stored features, which a run alone would have had to compute
     in_steps: int = 0  # those that were counted
     steps: int = 0
     images_in_steps: int = 0  # forward and backward
@@ -70,4 +83,4 @@ class Flops:
         """The count, with the other steps taken to cost the same for each image that passes through a network."""
         images = meter.forward + meter.backward - self.images_at_task_ends
         done, counted = (images, self.images_in_steps) if self.images_in_steps else (steps, max(1, self.steps))
-        return self.at_task_ends + self.in_steps * done // counted
+        return self.beforehand + self.at_task_ends + self.in_steps * done // counted

@@ -28,7 +28,7 @@ from oclbench.training.evaluation import (
     tally,
 )
 from oclbench.training.feed import Feed
-from oclbench.training.flops import Flops
+from oclbench.training.flops import Flops, of_stored_features
 from oclbench.training.graphs.steps import GraphedSteps
 from oclbench.training.interface.method import Method
 from oclbench.training.learner import Learner
@@ -61,6 +61,11 @@ class Run:
         self.graphs: GraphedSteps | None = None
         self.cost = Cost()
         self._flops = Flops() if FLOPS in spec.setup.settings.measure else None
+        if self._flops and spec.setup.settings.shares_features:
+            image = self.learner.feed.batch(np.zeros(1, np.int64)).images
+            self._flops.beforehand = sum(self.learner.stream.sizes) * of_stored_features(
+                self.learner.method.network, image
+            )
         self._metrics = metrics_of(spec.setup)
         self._measured_values: dict[str, list[float | None]] = {name: [] for name in self._metrics}
         self._answers: Answers = {}  # so far, in an evaluation that has paused
