@@ -78,7 +78,7 @@ def watch(learner):
     rows = learner.stream.phases[context.task][context.step_in_task]
     before = deepcopy(method, {id(context.tracer): None, id(learner.feed): learner.feed})
     take = method.buffer.take
-    method.buffer.take = lambda slots: draws.append(take(slots)) or draws[-1]
+    method.buffer.take = lambda slots, **_: draws.append(take(slots)) or draws[-1]
     learner.step(rows)
     del method.buffer.take
     return Step(method, before, learner.feed.batch(rows), draws, learner)

@@ -25,7 +25,7 @@ def next_step(learner):
     method, draws = learner.method, []
     rows, take = learner.stream.phases[learner.context.task][learner.context.step_in_task], method.buffer.take
     method.host.augment = view
-    method.buffer.take = lambda slots: draws.append(method.buffer.rows[slots]) or take(slots)
+    method.buffer.take = lambda slots, **_: draws.append(method.buffer.rows[slots]) or take(slots)
     learner.meter.forward = learner.meter.backward = 0
     learner.step(rows)
     return learner.feed.batch(rows), [learner.feed.batch(each) for each in draws]
