@@ -41,7 +41,7 @@ def test_the_shipped_runs_are_small_and_are_those_that_the_table_asks_for():
 
 
 def test_it_is_reported_in_an_empty_folder_without_torch():
-    code = "import sys; sys.modules['torch'] = None; from oclbench.cli.main import main; sys.exit(main())"
+    code = "import sys; from oclbench.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "report", "--table", "leaderboard"], check=True)
     assert not Path("results").exists()
     assert Path("bench-report/cost-leaderboard-cifar100-m2000.pdf").exists()
