@@ -173,7 +173,7 @@ def test_gpus_are_handed_out_as_the_strings_they_are(monkeypatch):
         ("--protocol pocl --method er --dataset digits", "needs a buffer"),
         ("--protocol pocl --method sgd --dataset micro --set batch_size=128", "nothing would be trained"),
         ("--protocol fairocl --method sgd --dataset micro --set stem=imagenet", "one pixel"),
-        ("--protocol pocl --method gem --dataset digits --buffer 4", "--buffer of at least 5"),
+        ("--protocol pocl --method gem --dataset digits --buffer 4", "a buffer of at least 5"),
         ("--protocol pocl --method la-maml --dataset digits --buffer 4 --set optimiser=adam", "needs optimiser=sgd"),
         ("--table 1 --set imbalance_ratio=10", "needs imbalance=normal"),
         ("--table pocl-4 --set imbalance=normal", "fix 'imbalance'"),

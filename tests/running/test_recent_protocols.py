@@ -45,4 +45,12 @@ def test_only_der_with_rar_is_cropped():
 
 def test_all_leaves_their_tables_out():
     asked = Preflight(Selection(tables=["all"]), Resources(), Reporter(), Path("results")).selection.tables
-    assert set(table_ids()) - set(asked) == {"ccl-dc-3", "mkd-3", "mose-1", "rar-1", "si-blurry"}
+    assert set(table_ids()) - set(asked) == {
+        "ccl-dc-3",
+        "mkd-3",
+        "mose-1",
+        "rar-1",
+        "si-blurry",
+        "survey-logs",
+        "leaderboard",
+    }
