@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from oclbench.planning.table_names import with_exact_names
 from oclbench.records.metrics import (
     aaa,
     acc,
@@ -21,8 +22,10 @@ from oclbench.records.metrics import (
 from oclbench.records.record import Record
 from oclbench.records.statistics import summarise
 from oclbench.specs.protocols import load_protocol
-from oclbench.specs.tables import METRICS
+from oclbench.specs.tables import METRICS, load_table
 from oclbench.support.errors import InputError
+from oclbench.training.registry import BUILT_IN
+from support import STORE
 
 # Task 1 peaks at once and falls; task 2 is at its best at the end.
 MATRIX = [[90], [60, 70], [30, 80, 100]]
@@ -65,8 +68,9 @@ def test_spreads_match_scipy():
 
 
 def test_a_misspelt_metric_gets_a_suggestion():
+    table = load_table("demo").model_copy(update={"metrics": ["forgeting"]})
     with pytest.raises(InputError, match="Did you mean 'forgetting'"):
-        metric("forgeting")
+        with_exact_names(table, STORE, BUILT_IN, "mine.toml")
 
 
 def test_fairness_metrics_by_hand():

@@ -66,7 +66,7 @@ def test_only_what_is_not_shipped_is_trained(bench, monkeypatch):
     assert not set(er) & set(to_run(bench, *board))
     assert {method for method, _ in to_run(bench, *board, "--method", "er", "--with", "mkd")} == {"er+mkd"}
     for other in (["--rerun"], ["--set", "lr=0.1"], ["--keep-model"], ["--table", "survey-logs", "--seeds", "3"]):
-        assert [run for run in to_run(bench, *board, "--method", "er", *other) if run[0] == "er"] == er
+        assert to_run(bench, *board, "--method", "er", *other) == er
 
 
 def previewed(schedule):

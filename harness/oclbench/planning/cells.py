@@ -134,9 +134,9 @@ def _choose(selection: Selection, store: Store) -> tuple[list[ResolvedTable], Ch
 
 
 def _joins(grid: ResolvedTable, row: int, named: list[str]) -> bool:
-    """Whether a row of the leaderboard is asked for. Beside the user's own rows, only one that is `named` is."""
+    """Whether a row of the leaderboard is asked for. All are, unless some are `named` or are the user's own."""
     table = grid.table
-    if "own" not in grid.added or table.rows[row].method in named:
+    if table.rows[row].method in named or not (named or "own" in grid.added):
         return True
     return table.rows[row] in table.rows[len(table.rows) - len(grid.added) :][: grid.added.count("own")]
 
