@@ -16,7 +16,7 @@ from oclbench.specs.tuned import Tuned, TunedSettings
 from oclbench.support.errors import InputError
 from oclbench.training.registry import BUILT_IN
 from oclbench.training.stream import Stream
-from oclbench.tuning.search import Search
+from oclbench.tuning.search import Scoring, Search
 from support import STORE, saved_records, spec_of
 
 CELLS = [
@@ -69,7 +69,7 @@ class Switch(SGD):
 def search_of(method, ranges=None, registry=BUILT_IN, **overrides):
     cell = {"protocol": "demo", "datasets": ["digits"], "buffers": [50]}
     request = Selection(**cell, methods=[method], overrides=overrides, plugins=registry.plugins)
-    return Search(*choose_cells(request, STORE)[1][0], 0.1, 1, ranges or {})
+    return Search(*choose_cells(request, STORE)[1][0], Scoring(0.1), 1, ranges or {})
 
 
 def explore(search, score, rounds=6):

@@ -13,7 +13,7 @@ from oclbench.records.record import Record
 from oclbench.specs.selection import Selection
 from oclbench.specs.tuned import Tuned, TunedSettings, load_tuned
 from oclbench.support.errors import InputError
-from oclbench.tuning.search import Campaign
+from oclbench.tuning.search import Campaign, Scoring
 from oclbench_reports.report import write_report
 from support import STORE
 
@@ -30,7 +30,9 @@ def table(rows=ER, more="", column="", dataset="micro", protocol="demo", name="t
 def tune(*files, earlier=None, ranges=None, **request):
     """Four made-up trials a cell, of which the second wins. Returns the file as it is read back, and the searches."""
     earlier = earlier or TunedSettings()
-    campaign = Campaign(choose_cells(Selection(tables=list(files), **request), STORE)[1], 0.1, 1, ranges or {}, earlier)
+    campaign = Campaign(
+        choose_cells(Selection(tables=list(files), **request), STORE)[1], Scoring(0.1), 1, ranges or {}, earlier
+    )
     for search in (search for stage in campaign.stages() for search in stage):
         runs = zip((entry.runs[0] for entry in search.ask(4)), (10, 90, 20, 30), strict=True)
         search.tell({run.id: Record.of(run, "done", class_order=[[0]], accuracy=[[score]]) for run, score in runs})
