@@ -41,7 +41,7 @@ def _formulas() -> dict[Any, Callable[..., int]]:
 
 def of_stored_features(network: Network, image: Tensor) -> int:
     """What a pass saves if the `image` carries its features. A method that changes the backbone saves nothing."""
-    counts = []
+    counts: list[int] = []
     for each in (image.clone(), image):
         with torch.no_grad(), network.evaluating(), _Counter() as counter:  # type: ignore[no-untyped-call]
             network.features(each)
