@@ -259,11 +259,8 @@ class ResolvedTable:
             for place, setup in setups.items()
             if setup.data.fingerprint
         ]
-        metrics, figures, given = (
-            self.table.metrics,
-            self.table.figures,
-            [owner_and_name(key)[1] for key in self.overrides],
-        )
+        metrics, figures = self.table.metrics, self.table.figures
+        given = [owner_and_name(key)[1] for key in self.overrides]
         if "evaluate_every" in given:
             metrics = [*metrics, *anytime_metrics(setup.settings.stream for setup in setups.values())]
         if "measure" in given:

@@ -1,13 +1,13 @@
 """Resolves a protocol and its overrides into a setup, and refuses one that cannot run."""
 
 from collections.abc import Collection, Mapping
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from oclbench.data.catalogue import PUBLIC_DATASETS
 from oclbench.networks import Architecture
 from oclbench.networks.pretrained.models import find_backbone, require_own_normalisation
+from oclbench.planning.keys import owners_of
 from oclbench.specs.backbones import Backbone, backbone_name, how_to_name, is_pretrained
 from oclbench.specs.input_files import content_digest, declared_files
 from oclbench.specs.protocols import Block, load_protocol, method_blocks
@@ -160,7 +160,7 @@ def inherited(protocol: str, method: type[Method], dataset: str, buffer: int, ch
     """
     (host, add_ons), label = split_pair(method), Path(protocol).stem
     layers = [Layer("the dataset", {"tasks": PUBLIC_DATASETS[dataset].tasks})] if dataset in PUBLIC_DATASETS else []
-    names, by_name = [*(each.name for each in _lineage(host)), *_stages(method)], set[str]()
+    names, by_name = [*(each.name for each in _lineage(host)), *owners_of(method)], set[str]()
     for number, block in load_protocol(protocol).blocks_for(names, dataset, buffer, chosen.get("network")).items():
         values = _values_of(block, method)
         layers.append(Layer(f"{label} protocol, block {number} ({block.source.removesuffix('.')})", values))
@@ -186,18 +186,12 @@ def _values_of(block: Block, method: type[Method]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for ancestor in (each for each in _lineage(host)[:-1] if block.reaches(each.name)):
         values |= {key: value for key, value in block.values_for(ancestor.name).items() if _keeps(host, ancestor, key)}
-    for name in filter(block.reaches, _stages(method)):
+    for name in filter(block.reaches, owners_of(method)):
         values |= {spelt(key, fields) or key: value for key, value in block.values_for(name).items()}
     for add_on in add_ons:
         own = {f"{add_on.name}.{key}": value for key, value in block.values_of(add_on.name).items()}
         values |= {key: value for key, value in own.items() if key in fields or add_on.name not in built_in_methods()}
     return values
-
-
-def _stages(method: type[Method]) -> list[str]:
-    """The names that lead up to a pair, as in `er`, `er+lwf`, `er+lwf+ema`. It keeps what each of them is given."""
-    host, add_ons = split_pair(method)
-    return list(accumulate((each.name for each in add_ons), "{}+{}".format, initial=host.name))
 
 
 def _lineage(method: type[Method]) -> list[type[Method]]:
