@@ -7,8 +7,6 @@ from torch.nn import functional as F
 from oclbench import Batch, Method, option
 from oclbench_methods.parts.losses import TwoMeansOptions, batch_weights
 
-_MASKED = -1000
-
 
 class DEROptions(TwoMeansOptions):
     """DER's options."""
@@ -44,7 +42,7 @@ class DER(Method):
         replay = self.buffer.draw(self.settings.replay_batch)
         logits, stored = self.logits(replay), replay.extras["logits"]
         if self.settings.train_mask != "none":  # a class that is masked now, or was then, has nothing to match
-            stored = stored.where(torch.minimum(logits, stored) > _MASKED, logits.detach())
+            stored = stored.where(torch.minimum(logits, stored) > self.network.masked_logit, logits.detach())
         return self.options.alpha * F.mse_loss(logits, stored)
 
     def logits_to_store(self, logits: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from oclbench.records.cell_runs import TOLERANCE, Staleness
 from oclbench.records.cells import TableRuns
 from oclbench.records.metrics import images_by_task, metric
 from oclbench.records.record import Record
-from oclbench.records.statistics import LEVEL, SIGNIFICANT
+from oclbench.records.statistics import LEVEL, SIGNIFICANT, SPREADS
 from oclbench.support import wording
 from oclbench.support.values import short_value
 from oclbench_reports.published import Paper
@@ -23,7 +23,6 @@ from oclbench_reports.values import (
 )
 
 MOST_WORDS = 50  # of a caption
-_SPREADS = {"std": "standard deviation", "ci95": "half of the 95% confidence interval"}
 _PUBLISHED_SPREADS = {"std": "a deviation", "sem": "a standard error", "ci95": "a 95% interval"}
 _MOST_NAMED, _MOST_SEEDS_NAMED = 6, 12
 _EVEN = 1.1  # tasks are of one size while the largest has at most so many times the test images of the smallest
@@ -39,11 +38,10 @@ _STALE: dict[Staleness, str] = {
 
 def caption(table_runs: TableRuns, values: CellValues, shared: str) -> str:
     """Two sentences: what is shown, then the seeds and the spread. A smoke run's warning comes before them."""
-    smoke = table_runs.marks[:1] * table_runs.manifest.smoke
     title = table_runs.table.title.rstrip(".") + f" ({shared})" * bool(shared)
-    variation = f", with {table_runs.changes.removeprefix('smoke run, ')}" * bool(table_runs.manifest.overrides)
+    variation = f", with {table_runs.variation}" * bool(table_runs.variation)
     whole, short = (
-        " ".join([*smoke, f"{title}{changes}.", seed_note(table_runs, values)])
+        f"{table_runs.smoke_note} {title}{changes}. {seed_note(table_runs, values)}".lstrip()
         for changes in (variation, variation and ", with other settings")
     )
     return whole if len(whole.split()) <= MOST_WORDS else short
@@ -64,7 +62,7 @@ def footnotes(table_runs: TableRuns, values: CellValues, shown: list[CellValue])
 
 def author_notes(table_runs: TableRuns, shown: list[CellValue]) -> list[str]:
     """What a paper need not print: readings, why a cell is empty, and which seeds are lacking."""
-    found, cells = table_runs.marks[table_runs.manifest.smoke :], table_runs.shown_cells
+    found, cells = [table_runs.variation_note] * bool(table_runs.variation), table_runs.shown_cells
     if any(value.is_best for value in shown) and not all(value.is_comparable for value in shown if value.shown):
         found.append("Bold is the best mean of those that can be compared.")
     found += gap_notes(shown) + [f"{absence}." for absence in table_runs.absences]
@@ -194,7 +192,7 @@ def _seeds(seeds: list[int]) -> str:
 
 def seed_note(table_runs: TableRuns, values: CellValues) -> str:
     counts = {value.count for value in values.by_cell.values() if value.count} or {values.seeds}
-    mean = f"Mean ± {_SPREADS[table_runs.table.spread]} over n ="
+    mean = f"Mean ± {SPREADS[table_runs.table.spread]} over n ="
     bold = "; bold is the best mean" * any(value.is_best for value in values.by_cell.values())
     if max(counts) == 1:
         return f"One seed (n = 1), so no spread{bold}."

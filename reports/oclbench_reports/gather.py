@@ -16,7 +16,7 @@ from oclbench.records.shipped import with_leaderboard
 from oclbench.specs.settings import Settings, as_typed, declared
 from oclbench.specs.tables import LEADERBOARD, Columns, Row, Table, table_id
 from oclbench.support.advice import call
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.values import grouped
 from oclbench.support.wording import spelt, unknown
 from oclbench_reports.published import Literature, load_literature
@@ -132,13 +132,13 @@ def is_everything(asked: Sequence[str]) -> bool:
 def with_hidden(tables: Sequence[TableRuns], names: Sequence[str]) -> list[TableRuns]:
     for name in names:
         if not any(each.rows_named(name) for each in tables):
-            raise ArgumentError("hide", str(unknown("row", name, (row for each in tables for row in each.row_names))))
+            raise argument_error("hide", str(unknown("row", name, (row for each in tables for row in each.row_names))))
     found = [
         replace(each, hidden=each.hidden.union(*map(each.rows_named, names))) if names else each for each in tables
     ]
     shown = [each for each in found if each.places]
     if tables and not shown:
-        raise ArgumentError("hide", "that leaves no row to show.")
+        raise argument_error("hide", "that leaves no row to show.")
     return shown
 
 

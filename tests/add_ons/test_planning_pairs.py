@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from oclbench import InputError
+from oclbench import AddOn, InputError
 from oclbench.planning.cells import completed
 from oclbench.planning.plan import make_plan
 from oclbench.specs.plugins import read_plugin
 from oclbench.specs.selection import Selection
+from oclbench.training.dry_run import require_hooks_called
+from oclbench.training.pair import paired
 from oclbench.training.registry import BUILT_IN
 from support import STORE, run_of, spec_of
 
@@ -155,3 +157,40 @@ def test_a_table_that_names_one_of_a_plug_ins_methods_gets_no_others():
 def test_mistakes_are_refused_with_the_reason(text, asked, message):
     with pytest.raises(InputError, match=message):
         plan_of(text, **asked)
+
+
+@pytest.mark.parametrize(
+    ("base", "member", "chosen", "message"),
+    [
+        ("AddOn", "los(self, update)", ["er", "--with", "mine"], "Did you mean 'loss'?"),
+        ("AddOn", "end_task(self)", ["ewc", "--with", "mine"], "add Need.TASKS"),
+        ("ER", "end_task(self)", ["mine"], "add Need.TASKS"),
+    ],
+)
+def test_code_that_would_never_be_called_is_refused(bench, base, member, chosen, message):
+    imports = "from oclbench import AddOn\nfrom oclbench_methods.er import ER\n"
+    with_source(f"{imports}class Mine({base}):\n    name = 'mine'\n    def {member}:\n        return None\n")
+    cell = ("--protocol", "demo", "--dataset", "micro", "--buffer", "20")
+    status, output = bench("run", *cell, "--plugin", "mine.py", "--method", *chosen)
+    assert status == 2
+    assert message in output
+    assert not Path("results").exists()
+
+
+def test_helpers_empty_add_ons_and_an_inherited_task_hook_are_let_through():
+    class Empty(AddOn):
+        name = "empty"
+
+    class Helped(Empty):
+        def loss(self, update):
+            return self.losses(update)
+
+        def losses(self, update):
+            return None
+
+    class Blind(BUILT_IN.methods["ewc"]):
+        needs = frozenset()
+
+    built_in = [*BUILT_IN.methods.values(), *(BUILT_IN.find_method(f"er+{name}") for name in BUILT_IN.add_ons)]
+    for method in (paired(Blind, Empty), paired(Blind, Helped), *built_in):
+        assert require_hooks_called(method) is None

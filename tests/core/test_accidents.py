@@ -142,4 +142,6 @@ def test_a_predictor_that_divides_by_zero_is_told_so():
         def predictor(self):
             return lambda images: self.network(images) * 0 / 0
 
-    assert "not 0/0" in Run(spec_of("er", "micro"), Empty, STORE.load("micro"), CPU).train().error
+    error = Run(spec_of("er", "micro"), Empty, STORE.load("micro"), CPU).train().error
+    assert "not 0/0" in error
+    assert "lower lr" not in error

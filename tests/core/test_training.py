@@ -97,6 +97,7 @@ def test_a_diverged_run_says_so():
     record = run_of("er", "micro", lr=1e30, network="conv3", width=4).train()
     assert record.status == "diverged"
     assert "not finite" in record.error
+    assert "lower lr" in record.error
 
 
 def test_task_weights_are_traced_under_their_tasks():

@@ -11,10 +11,9 @@ from oclbench.cli.options import selection_of
 from oclbench.cli.views import verdicts
 from oclbench.cli.views.output import make_console
 from oclbench.cli.views.plan import print_preview, settings_lines
-from oclbench.cli.views.summary import print_summary
 from oclbench.execution.schedule import Schedule
 from oclbench.planning.plan import make_plan
-from oclbench.records.record import PREDICTOR_ADVICE, Record
+from oclbench.records.record import Record
 from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed
 from oclbench_reports.gather import read_results
@@ -119,7 +118,7 @@ def plan():
 
 
 def test_a_dry_run_opens_with_the_plan_and_fits_80_columns(plan, capsys):
-    print_preview(make_console(), Schedule(plan, plan.runs), ["Not here. " * 9 + "Then: bench data prepare mine"])
+    print_preview(make_console(), Schedule(plan, plan.runs), ["Not here. " * 9 + "Then:\n  bench data prepare mine"])
     printed = capsys.readouterr().out
     assert printed.startswith("Plan: 12 runs")
     assert "\n  bench data prepare mine\n" in printed
@@ -141,11 +140,3 @@ def test_a_dry_runs_settings_read_from_the_top_down_give_each_cells_own(plan):
                 found |= dict(each.split("=") for each in text.split())
         expected = entry.setup.settings.identity() | entry.setup.options.identity()
         assert found == {key: as_typed(value) for key, value in expected.items()}
-
-
-@pytest.mark.parametrize(("error", "advised"), [("the loss is not finite", True), (f"… {PREDICTOR_ADVICE}", False)])
-def test_a_lower_rate_is_not_advised_for_a_predictors_fault(capsys, error, advised):
-    plan = make_plan(Selection(tables=["demo"], methods=["er"], seeds=[0]), STORE)
-    records = {run.id: Record.of(run, "diverged", error=error) for run in plan.runs}
-    print_summary(make_console(), plan, records, RESULTS)
-    assert ("Try a lower lr" in capsys.readouterr().out) == advised

@@ -218,7 +218,7 @@ def test_one_variation_however_it_is_typed_and_a_long_value_is_cut(bench):
     (sheet,) = write_report(RESULTS, None, [], margin=2, figures=False).sheets
     assert sheet.lines[0].cells[0][1].summary.mean == 50
     assert f"with class_order {order[0]}, {order[1]}, " in sheet.caption
-    assert len(sheet.table_runs.marks[0]) < 80
+    assert len(sheet.table_runs.variation_note) < 80
 
 
 class File(NamedTuple):

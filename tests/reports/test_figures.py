@@ -76,7 +76,7 @@ def test_a_grid_puts_each_setting_in_its_place_and_leaves_gaps():
     first, second = saved()
     settings = dict(enumerate({"alpha": alpha, "temperature": tau} for alpha in (0, 1, 2) for tau in (3, 4)))
     series = [Series(1, "", [first]), Series(4, "", [second])]
-    axes = curves.sweep_figure(series, settings, FAIROCL.symbols).axes[0]
+    axes = curves.heat_map(series, settings, FAIROCL.symbols).axes[0]
     drawn = axes.collections[0].get_array().reshape(2, 3)
     assert (drawn[1, 0], drawn[0, 2], drawn.count()) == (acc(first.accuracy), acc(second.accuracy), 2)
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("α", "τ")

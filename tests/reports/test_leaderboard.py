@@ -83,6 +83,11 @@ def test_a_run_of_ones_own_replaces_a_shipped_one_and_no_other_table_shows_those
     assert list(oclbench.report(out=None).tables) == ["leaderboard"]
     assert set(oclbench.status().state) == {"done"}
 
+    Path("results/0.json").write_text(json.dumps(shipped("er")[0] | {"status": "failed", "error": "out of memory"}))
+    assert set(oclbench.status().state) == {"done"}  # as `run` and `report` see it
+    assert oclbench.report(out=None).tables["leaderboard"].query("method == 'er'").n.tolist() == [3] * 4
+    Path("results/0.json").unlink()
+
     for record in shipped("er"):
         record["accuracy"][-1] = [50.0] * 20
         Path(f"results/{record['seed']}.json").write_text(json.dumps(record))

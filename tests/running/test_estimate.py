@@ -4,6 +4,7 @@ from itertools import accumulate
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from oclbench.execution import estimate
 from oclbench.execution.schedule import Schedule
@@ -68,3 +69,16 @@ def test_an_image_is_priced_once_the_passes_have_warmed_up(monkeypatch):
     monkeypatch.setattr(estimate, "_now", lambda device: next(readings))
     monkeypatch.setattr(estimate, "_PRICES", {})
     assert estimate._seconds_per_image(spec_of().setup, CPU) == pytest.approx((0.1, 0.2))
+
+
+def test_each_update_of_a_batch_is_counted():
+    once, thrice = (estimate.mean_step(spec_of("er", updates=updates).setup, CPU) for updates in (1, 3))
+    assert (thrice.forward, thrice.backward) == (3 * once.forward, 3 * once.backward)
+
+
+def test_a_backward_pass_through_a_frozen_body_is_priced(monkeypatch):
+    with FlopCounterMode(display=False) as counter:
+        monkeypatch.setattr(estimate, "_now", lambda device: counter.get_total_flops())
+        monkeypatch.setattr(estimate, "_PRICES", {})
+        forward, backward = estimate._seconds_per_image(spec_of("er", frozen=True).setup, CPU)
+    assert backward == pytest.approx(forward, rel=0.1)  # for its inputs, and not for its weights

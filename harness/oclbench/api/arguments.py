@@ -14,7 +14,7 @@ from oclbench.specs.plugins import Plugin, read_plugin
 from oclbench.specs.selection import Selection
 from oclbench.specs.settings import as_typed, from_typed
 from oclbench.support.advice import INTERFACE
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.validation import bad_argument, several
 
 Parameters = ParamSpec("Parameters")
@@ -75,7 +75,7 @@ def selection_of(
 ) -> Selection:
     """A class may stand for a method, an add-on or a setting's value. It then becomes a plug-in."""
     if not isinstance(settings or {}, Mapping):
-        raise ArgumentError("settings", 'give a dictionary, as in {"lr": 0.1}.')
+        raise argument_error("settings", 'give a dictionary, as in {"lr": 0.1}.')
     methods, stacks = (several(() if each is None else each) for each in (method, add_ons))
     values = dict(settings or {}) | ({"precision": precision} if precision else {})
     classes = [each for each in (*methods, *stacks, *values.values()) if isinstance(each, type)]

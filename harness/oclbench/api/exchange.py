@@ -22,7 +22,7 @@ from oclbench.records.metrics import acc, forgetting
 from oclbench.records.record import Record, load_records
 from oclbench.specs.selection import BufferSize
 from oclbench.support.advice import call, flag
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.files import require_writable, writing
 from oclbench.support.reporter import Reporter
 from oclbench.support.validation import listed
@@ -60,7 +60,7 @@ def import_matrix(
     record = imported_record(matrix.rows, *run, earlier, task_aware=matrix.task_aware, task_sizes=matrix.task_sizes)
     if not replace and any(each.id == record.id and each.accuracy != record.accuracy for each in earlier):
         reason = f"{record.seed} of '{record.label}' was imported before, with other numbers"
-        raise ArgumentError("seed", f"{reason}. Change it, or add {{other}}.", "replace")
+        raise argument_error("seed", f"{reason}. Change it, or add {flag('replace', True)}.")
     chosen = [_joined(str(name), record, plugins, folders, listener) for name in listed(table)]
 
     require_writable(folders.results, "results")
@@ -86,7 +86,7 @@ def _read(file: Path, choices: Choices, dataset: str) -> Matrix:
     tasks = len(matrix.rows)
     if matrix.may_be_cut_short and not choices.tasks and tasks not in USUAL_TASKS.get(dataset_name(dataset), ()):
         reason = f"{file} ends after {tasks} tasks, and does not say whether the run did"
-        raise ArgumentError("tasks", f"{reason}. Give the number of tasks in a whole run.")
+        raise argument_error("tasks", f"{reason}. Give the number of tasks in a whole run.")
     return matrix
 
 
@@ -98,7 +98,7 @@ def _joined(table: str, record: Record, plugins: Plugins, folders: Resources, re
     if manifest := with_imported(empty_manifest(table, Store(folders.data), registry), record):
         return manifest
     column = f"{record.dataset} with M={record.buffer} and {record.tasks} tasks"
-    raise ArgumentError("table", f"{table} has no column for {column}. Check those, or name no table.")
+    raise argument_error("table", f"{table} has no column for {column}. Check those, or name no table.")
 
 
 def _described(record: Record, matrix: Matrix, tables: list[str]) -> Iterator[str]:
@@ -126,9 +126,9 @@ def export(
     out, results = path_of(out), path_of(results)
     is_zip = out.suffix.lower() == ".zip"
     if out.resolve().is_relative_to(results.resolve()):
-        raise ArgumentError("out", f"{out} is inside the results folder. Choose another place.")
+        raise argument_error("out", f"{out} is inside the results folder. Choose another place.")
     if out.is_file() or (out.is_dir() and (is_zip or holds_something(out))):
-        raise ArgumentError("out", f"{out} exists already. Remove it, or choose another name.")
+        raise argument_error("out", f"{out} exists already. Remove it, or choose another name.")
     require_writable(out.parent, "out")
     with stoppable(), writing(out), staged(target := out.resolve()) as bundle:
         count, problems = write_bundle(results, bundle)

@@ -19,7 +19,8 @@ from oclbench.records.record import Record, input_states, load_records
 from oclbench.specs.plugins import LOADED, PickledClass, Plugin
 from oclbench.specs.runs import RunSpec
 from oclbench.specs.settings import declared
-from oclbench.support.errors import ArgumentError, InputError, first_line
+from oclbench.support.advice import flag
+from oclbench.support.errors import InputError, argument_error, first_line
 from oclbench.support.wording import spelling_key
 from oclbench.training.learner import Learner
 from oclbench.training.randomness import seeded
@@ -59,7 +60,7 @@ def load_model(
     registry = _registry(record, results, saved.get("classes", []), trust=trust)
     method, info = registry.find_method(record.method), store.info(record.dataset)
     if info.fingerprint != record.data.fingerprint:
-        raise ArgumentError("data", f"{store.root} does not hold the images of {record.dataset} that the run had.")
+        raise argument_error("data", f"{store.root} does not hold the images of {record.dataset} that the run had.")
     # An option that the record lacks was added since, and its run had the neutral value.
     fields = method.options_class().model_fields
     neutral = {key: field.default for key, field in fields.items() if declared(field, "neutral")}
@@ -95,14 +96,14 @@ def _found(results: Path, run: str, dataset: str | None, buffer: int | None, see
     paths = kept_models(results, matching)
     kept = [record for record in matching if record.id in paths]
     if not matching:
-        raise ArgumentError("run", f"{results} has no such run. Give a run's id, or its method.")
+        raise argument_error("run", f"{results} has no such run. Give a run's id, or its method.")
     if not kept:
-        raise ArgumentError("run", "it kept no model. Repeat the run with {other}.", "keep_model")
+        raise argument_error("run", f"it kept no model. Repeat the run with {flag('keep_model', True)}.")
     if len(kept) > 1:
         listed = "; ".join(
             f"{each.id} ({each.dataset} M={each.buffer} seed {each.seed})" for each in kept[:_MOST_LISTED]
         )
-        raise ArgumentError("run", f"{len(kept)} kept models match. Narrow it, or give an id: {listed}.")
+        raise argument_error("run", f"{len(kept)} kept models match. Narrow it, or give an id: {listed}.")
     return kept[0], paths[kept[0].id]
 
 
@@ -110,8 +111,8 @@ def _registry(record: Record, results: Path, classes: list[tuple[str, str, bytes
     """With the plug-ins as they were. Code from the results folder runs only if the caller trusts it."""
     missing = {name: key for name, key in record.plugins.items() if key not in LOADED}
     if missing and not trust:
-        reason = f"the run used {', '.join(missing)}. Give that as it was, or pass {{other}}=True to run the copy in"
-        raise ArgumentError("plugins", f"{reason} {results}, which may hold any code.", "trust")
+        reason = f"the run used {', '.join(missing)}. Give that as it was, or pass trust=True to run the copy in"
+        raise argument_error("plugins", f"{reason} {results}, which may hold any code.")
     archived = [Plugin(each.name, tuple(each.sources.items())) for each in load_archive(results).values()]
     known = {each[0]: Plugin("", (), pickled=PickledClass(*each)) for each in classes}
     for plugin in archived if missing else []:

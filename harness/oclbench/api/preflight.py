@@ -24,7 +24,7 @@ from oclbench.support.errors import InputError, MissingDataError, require_extra
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.training.device import CPU
-from oclbench.training.dry_run import DryRun, require_first_step, require_fit, require_measurable
+from oclbench.training.dry_run import DryRun, require_first_step, require_fit, require_hooks_called, require_measurable
 from oclbench.training.pair import Pair
 from oclbench.training.registry import Registry, load_registry, method_of
 
@@ -117,8 +117,9 @@ def try_out(setups: Iterable[Setup]) -> None:
                 learner = DryRun(setup, method, CPU, life_size=True).learner
                 if setup.backbone and setup.plugins:
                     require_first_step(learner)
-        if issubclass(method, Pair):
-            with _refusing(method.title):
+        with _refusing(method.title):
+            require_hooks_called(method)
+            if issubclass(method, Pair):
                 require_fit(setup, method)
         with _refusing(f"A metric of {method.title}"):
             require_measurable(setup, method)

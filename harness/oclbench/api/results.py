@@ -13,7 +13,7 @@ from oclbench.execution.signals import stoppable
 from oclbench.records import record
 from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import save_manifests
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.files import require_writable
 from oclbench.support.reporter import Reporter
 from oclbench.support.validation import listed, several
@@ -30,7 +30,7 @@ Margin = Annotated[float, Field(ge=0, le=100)]
 def load_records(results: StrPath = "results") -> pd.DataFrame:
     """A row for each run: its names, metrics, accuracy matrix, and each setting and option in a column of its own."""
     if not (folder := path_of(results)).is_dir():
-        raise ArgumentError("results", f"there is no folder at {results}. Give the one that the runs were written to.")
+        raise argument_error("results", f"there is no folder at {results}. Give the one that the runs were written to.")
     records, problems = record.load_records(folder)
     NOTEBOOK.left_out(problems)
     return frame_of(records.values(), folder)
@@ -91,7 +91,7 @@ def remove(
     found = read_results(folder)
     listener.left_out(found.problems)
     if not found.tables:
-        raise ArgumentError("results", f"there are no tables in {folder}.")
+        raise argument_error("results", f"there are no tables in {folder}.")
     tables = select(list(found.tables.values()), _names(table))
     for name in names:
         _require_added(name, tables)

@@ -15,7 +15,8 @@ from oclbench.execution.signals import TimeIsUp, guarded_output, stoppable, stop
 from oclbench.execution.slots import kernel_environment
 from oclbench.records.record import load_records
 from oclbench.specs.selection import Selection
-from oclbench.support.errors import ArgumentError
+from oclbench.support.advice import flag
+from oclbench.support.errors import argument_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,12 +39,11 @@ def run_selection(
     """Runs whatever the selection still lacks. Raises `TimeIsUp` if `stop_after` ends it."""
     is_local = resources.executor == "local"
     if stop_after and not is_local:
-        reason = "it ends runs on this machine. Under Slurm, {other} sets each job's limit."
-        raise ArgumentError("stop_after", reason, "time")
+        reason = f"it ends runs on this machine. Under Slurm, {flag('time')} sets each job's limit."
+        raise argument_error("stop_after", reason)
     if debug and (dry_run or not is_local):
-        raise ArgumentError(
-            "debug", "it runs here and now, so leave out {other}.", "dry_run" if dry_run else "executor"
-        )
+        other = flag("dry_run" if dry_run else "executor")
+        raise argument_error("debug", f"it runs here and now, so leave out {other}.")
     if debug:
         os.environ.update(kernel_environment())  # before the next line imports torch
         from oclbench.api.sweep import run_here

@@ -17,7 +17,8 @@ from oclbench.specs.backbones import Backbone, is_pretrained
 from oclbench.specs.runs import DatasetInfo
 from oclbench.specs.settings import Options
 from oclbench.specs.tables import ILLUSTRATIONS, load_table, natural_key, table_ids
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.advice import flag
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def prepare(
 
         if size or classes or isinstance(origin, Pairs):
             reason = "it is for datasets. A backbone comes from a file, and the setting input_size is its size."
-            raise ArgumentError("size" if size else "classes" if classes else "source", reason)
+            raise argument_error("size" if size else "classes" if classes else "source", reason)
         return prepare_weights(name, origin, resources, listener, replace=replace)
 
     name, store = dataset_name(name), Store(resources.data)
@@ -79,7 +80,7 @@ def prepare(
 def _require_fitting(name: str, source: object, classes: object, size: int | None) -> None:
     public = PUBLIC_DATASETS.get(name)
     if classes and not (public and public.subset and source):
-        raise ArgumentError("classes", "it chooses the classes of imagenet100, and goes with {other}.", "source")
+        raise argument_error("classes", f"it chooses the classes of imagenet100, and goes with {flag('source')}.")
     if size and public:
         raise InputError(f"{public.title} has a fixed size. To resize it, prepare it under another name.")
     if source and is_embedded(name):

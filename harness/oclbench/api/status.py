@@ -13,7 +13,7 @@ from oclbench.records.cells import stale_runs
 from oclbench.records.kept import archive_problems, stale_ids
 from oclbench.records.manifests import load_manifests
 from oclbench.records.record import Record, load_records
-from oclbench.records.shipped import shipped_for
+from oclbench.records.shipped import shipped_for, with_shipped
 from oclbench.support.errors import InputError
 from oclbench.support.reporter import Reporter
 
@@ -65,7 +65,7 @@ def run_states(resources: Resources, reporter: Reporter) -> list[RunState]:
     reporter.left_out(problems + manifest_problems + archive_problems(workspace.results))
     changed, stale = stale_ids(records.values(), workspace.results), stale_runs(records.values(), workspace.results)
     claims = live_claims(workspace.claims)
-    records = shipped_for(manifests.values()) | records
+    records = with_shipped(records, shipped_for(manifests.values()))
 
     def judge(run_id: str) -> tuple[State, Cause, str]:
         record, job, checkpoint = records.get(run_id), jobs.get(run_id), workspace.checkpoint(run_id)

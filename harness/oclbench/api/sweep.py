@@ -23,6 +23,7 @@ from oclbench.records.kept import kept_models, stale_ids
 from oclbench.records.manifests import load_manifests, save_manifests
 from oclbench.records.metrics import acc
 from oclbench.records.record import Record, input_states, load_records, saved_record
+from oclbench.records.shipped import with_shipped
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import ILLUSTRATIONS, is_path, load_table, table_id
 from oclbench.support.advice import flag
@@ -92,7 +93,8 @@ class Sweep:
             plan = make_plan(preflight.selection, config.store, stored)
             plan = shard(plan, *self.shard) if self.shard else plan
             if not self.rerun:
-                return Schedule(plan, missing_runs(plan, _with_their_models(plan, _known(plan, records), results)))
+                known = _with_their_models(plan, with_shipped(records, plan.shipped), results)
+                return Schedule(plan, missing_runs(plan, known))
             plan = replace(plan, shipped={})
             left = missing_runs(plan, rerun_of(plan).redone(records))
             # Slurm's jobs outlive their command, so only the next one can see that a rerun is over.
@@ -181,14 +183,8 @@ def _in_place(schedule: Schedule, records: Mapping[str, Record], results: Path) 
 
 
 def _of(plan: Plan, records: Mapping[str, Record]) -> list[Record]:
-    known = _known(plan, records)
+    known = with_shipped(records, plan.shipped)
     return [known[run.id] for run in plan.runs if run.id in known]
-
-
-def _known(plan: Plan, records: Mapping[str, Record]) -> dict[str, Record]:
-    """The folder's records, and the shipped runs that it has no result for."""
-    shipped = {key: run for key, run in plan.shipped.items() if key not in records or records[key].status == "failed"}
-    return {**records, **shipped}
 
 
 def _stale_notes(plan: Plan, records: Mapping[str, Record], results: Path) -> list[str]:

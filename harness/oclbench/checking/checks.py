@@ -13,7 +13,8 @@ from oclbench.networks import Architecture
 from oclbench.planning.keys import canonical, for_method
 from oclbench.specs.plugins import describe_error
 from oclbench.specs.runs import Setup
-from oclbench.support.errors import ArgumentError
+from oclbench.support.advice import flag
+from oclbench.support.errors import InputError
 from oclbench.support.wording import spelt
 from oclbench.training.interface.add_on import AddOn
 from oclbench.training.interface.buffer import BufferPolicy
@@ -82,7 +83,7 @@ def run_checks(
     for name in registry.given(BufferPolicy):
         subjects[f"buffer policy {name}"] = probe(er, buffer_policy=name), _POLICY_CHECKS
     if not subjects:
-        raise ArgumentError("method", "name one, or `all`, or give a file of your own with {other}.", "plugins")
+        raise InputError(f"Name a method, or `all`, or give a file of your own with {flag('plugins')}.")
 
     results = []
     for subject, (own_probe, checks) in subjects.items():

@@ -16,7 +16,7 @@ from oclbench.cli import results, training
 from oclbench.cli.options import flag
 from oclbench.execution.signals import guarded_output
 from oclbench.support.advice import INTERFACE
-from oclbench.support.errors import ArgumentError, InputError, MissingDataError, Stopped
+from oclbench.support.errors import InputError, MissingDataError, Stopped
 from oclbench.support.wording import did_you_mean
 
 BAD_INPUT = 2
@@ -58,9 +58,6 @@ class Command(TyperCommand):
         try:
             status: int | None = super().invoke(ctx)
             sys.stdout.flush()
-        except ArgumentError as error:
-            flags = {each.name: each.opts[0] for each in self.params}
-            return _ended(error.worded(lambda name: flags.get(name, name)), BAD_INPUT)
         except MissingDataError as error:
             command = f"{ctx.command_path} {shlex.join(_with_datasets(ctx.meta['words'], error.others))}"
             rest = [f"To run all the rest:\n  {command}"] if error.others else []

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from typer import Option
 
 from oclbench.cli import names
-from oclbench.support.errors import ArgumentError
+from oclbench.support.errors import argument_error
 
 if TYPE_CHECKING:
     from oclbench.execution.resources import Resources
@@ -66,7 +66,7 @@ def assignments(argument: str, texts: Texts) -> dict[str, Any]:
     for text in texts or ():
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals and value):
-            raise ArgumentError(argument, f"'{text}' is not KEY=VALUE, as in lr=0.1.")
+            raise argument_error(argument, f"'{text}' is not KEY=VALUE, as in lr=0.1.")
         values[key] = from_typed(value)
     return values
 

@@ -51,7 +51,7 @@ def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
     if known.download is None:
         raise InputError(
             f"{known.title} cannot be downloaded: ImageNet needs an account at image-net.org. Give a folder "
-            f"with train/<wnid>/ and val/<wnid>/: {call('data prepare', name, source='FOLDER')}"
+            f"with train/<wnid>/ and val/<wnid>/:\n  {call('data prepare', name, source='FOLDER')}"
         )
     download = known.download
     for folder in (store.root, store.root / "downloads"):
@@ -61,7 +61,7 @@ def locate(name: str, store: Store, *, offline: bool) -> Path | Download:
     if offline:
         raise InputError(
             f"{known.title} is not prepared in {store.root}, and downloads are off. Fetch {download.url} "
-            f"(MD5 {download.md5}), then: {call('data prepare', name, source=download.file_name)}"
+            f"(MD5 {download.md5}), then:\n  {call('data prepare', name, source=download.file_name)}"
         )
     return download
 

@@ -94,7 +94,7 @@ def architecture_key(setup: Setup) -> Hashable:
 
 def _step_key(setup: Setup) -> Hashable:
     settings = setup.settings
-    sizes = (settings.tasks, settings.batch_size, min(settings.replay_batch, setup.buffer))
+    sizes = (settings.tasks, settings.updates, settings.batch_size, min(settings.replay_batch, setup.buffer))
     return setup.method, setup.plugins, setup.options.model_dump_json(), setup.data.name, sizes
 
 
@@ -152,7 +152,10 @@ def _seconds_per_image(setup: Setup, device: torch.device) -> tuple[float, float
         network, count, size = network_of(setup).to(device), 8, setup.data.size
 
         def measure() -> tuple[float, float]:
-            images, started = as_fed(torch.rand(count, 3, size, size, device=device), setup), _now(device)
+            images = as_fed(torch.rand(count, 3, size, size, device=device), setup)
+            # Where a method trains prompts in a frozen body, its gradient passes through all of that.
+            images.requires_grad_(setup.settings.frozen and not setup.settings.shares_features)
+            started = _now(device)
             loss, between = network(images).square().mean(), _now(device)
             loss.backward()
             return between - started, _now(device) - between

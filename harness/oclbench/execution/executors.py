@@ -19,7 +19,7 @@ from oclbench.execution.slurm.settings import slurm_settings
 from oclbench.records.record import Record
 from oclbench.specs.runs import Setup
 from oclbench.support.advice import flag
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.reporter import Reporter
 
 _FEW_IMAGES = 2000
@@ -103,7 +103,7 @@ def slurm_for(resources: Resources, config: JobConfig, reporter: Reporter) -> Sl
     chosen = {name: getattr(resources, name) for name in SLURM_CHOICES}
     if resources.executor != "slurm":
         if stray := next((name for name, value in chosen.items() if value), None):
-            raise ArgumentError(stray, "it goes with {other} slurm.", "executor")
+            raise argument_error(stray, f"it goes with {flag('executor', 'slurm')}.")
         return None
     settings = slurm_settings(resources.site, chosen | {"jobs": resources.jobs})
     scheduler = SlurmScheduler(settings, config, resources.device, resources.threads, reporter)

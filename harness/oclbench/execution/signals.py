@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from oclbench.support.errors import ArgumentError, Stopped
+from oclbench.support.errors import Stopped, argument_error
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
 SECONDS_TO_CHECKPOINT = 25  # Slurm and Kubernetes kill 30 s after SIGTERM, by default
@@ -61,7 +61,7 @@ def stopping_after(seconds: float | None) -> Iterator[float | None]:
         yield None
         return
     if not _is_main_thread():
-        raise ArgumentError("stop_after", "it works only in the main thread.")
+        raise argument_error("stop_after", "it works only in the main thread.")
     least, most = _SECONDS_TO_EXIT
     usable = seconds - min(max(least, seconds / 25), most, seconds / 3)
     warning = min(max(_LEAST_SECONDS_TO_CHECKPOINT, seconds / 25), SECONDS_TO_CHECKPOINT, usable / 3)

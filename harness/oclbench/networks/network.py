@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from oclbench.specs.settings import Settings
 Stages = Sequence[tuple[nn.Module, int]]  # the last layer of each, and its channels
 IN_STEP = ContextVar("in_step", default=False)  # where nothing may be read from the device
 COMPETING: ContextVar[Tensor | None] = ContextVar("competing", default=None)  # in a step with a `train_mask`, by class
-MASKED_LOGIT = -1000.0
 
 
 class Borrowing(nn.Module):
@@ -73,6 +72,8 @@ class Pretrained(Borrowing, ABC):
 class Network(Borrowing):
     """A body and a linear head. It takes a batch's images, augmented or not, and gives fp32 logits at any precision."""
 
+    masked_logit: ClassVar[float] = -1000.0
+
     def __init__(self, body: nn.Module, head: nn.Linear, *, bf16: bool = False, stages: Stages = ()) -> None:
         super().__init__()
         self.body = body
@@ -93,8 +94,9 @@ class Network(Borrowing):
 
     @staticmethod
     def masked(logits: Tensor) -> Tensor:
-        """The logits under the step's `train_mask`, which sets the others to −1000. The head applies it by itself."""
-        return logits if (competing := COMPETING.get()) is None else logits.masked_fill(~competing, MASKED_LOGIT)
+        """The logits under the step's `train_mask`, with `masked_logit` for the others. The head applies it itself."""
+        competing = COMPETING.get()
+        return logits if competing is None else logits.masked_fill(~competing, Network.masked_logit)
 
     def pretrained_model(self) -> nn.Module | None:
         """For `setup`: timm's model, if the body is one. Hooks on it, such as prompts, act in every later pass."""

@@ -16,7 +16,7 @@ from oclbench.records.kept import stale_ids
 from oclbench.records.manifests import Cell, Link, Manifest
 from oclbench.records.metrics import Metric
 from oclbench.records.record import Record
-from oclbench.records.shipped import shipped_for
+from oclbench.records.shipped import shipped_for, with_shipped
 from oclbench.records.statistics import Gain, paired_test
 from oclbench.specs.tables import CellAddress, Row
 from oclbench.support.values import grouped
@@ -171,10 +171,9 @@ class Cells:
         }
 
     def _runs(self, cell: Cell, shipped: Iterable[Record] = ()) -> CellRuns:
-        records = self.by_setup.get(cell.setup, [])
-        ended = {record.seed for record in records if record.status != "failed"}
-        if filling := {run.seed: run for run in shipped if run.setup == cell.setup and run.seed not in ended}:
-            records = [record for _, record in sorted(({run.seed: run for run in records} | filling).items())]
+        own = {run.seed: run for run in self.by_setup.get(cell.setup, [])}
+        filled = with_shipped(own, {run.seed: run for run in shipped if run.setup == cell.setup})
+        records = [filled[seed] for seed in sorted(filled)]
         missing = sorted(cell.runs.keys() - {record.seed for record in records})
         runs = CellRuns(cell.setup, records, missing, cell.tuned_for_other_code)
         has_changed = any(record.id in self._of_changed_plugins for record in records)

@@ -188,10 +188,14 @@ class TableRuns:
         return self.manifest.table_id
 
     @property
+    def variation(self) -> str:
+        """The settings that were changed for the whole table, such as `width 8`."""
+        return ", ".join(f"{key} {cut_value(as_typed(value))}" for key, value in self.manifest.overrides.items())
+
+    @property
     def changes(self) -> str:
-        """What sets it apart from the plain table, such as `width 8`; nothing for that one."""
-        overrides = [f"{key} {cut_value(as_typed(value))}" for key, value in self.manifest.overrides.items()]
-        return ", ".join(["smoke run"] * self.manifest.smoke + overrides)
+        """What sets it apart from the plain table; nothing for that one."""
+        return ", ".join(filter(None, ["smoke run" * self.manifest.smoke, self.variation]))
 
     @property
     def display_name(self) -> str:
@@ -310,14 +314,15 @@ class TableRuns:
         return f"{self.row_name(place.row)} on {self.scenario_name(place.scenario)}"
 
     @property
-    def marks(self) -> list[str]:
-        """The sentences that open the caption of a smoke run or a variation."""
-        manifest = self.manifest
-        marks = ["Smoke run (embedded digits, tiny network): not a result."] if manifest.smoke else []
-        if manifest.overrides:
-            changes = ", ".join(f"{key} = {short_value(as_typed(value))}" for key, value in manifest.overrides.items())
-            marks.append(f"Variation with {changes}.")
-        return marks
+    def smoke_note(self) -> str:
+        """The sentence that opens the captions of a smoke run; nothing for a real one."""
+        return "Smoke run (embedded digits, tiny network): not a result." * self.manifest.smoke
+
+    @property
+    def variation_note(self) -> str:
+        """The sentence that gives a variation's settings in full; nothing for the plain table."""
+        changes = (f"{key} = {short_value(as_typed(value))}" for key, value in self.manifest.overrides.items())
+        return f"Variation with {', '.join(changes)}." * bool(self.manifest.overrides)
 
 
 def _with_one_baseline(manifest: Manifest) -> Manifest:

@@ -27,8 +27,6 @@ _MOST_TASKS_KEPT_WHOLE, _MATRICES_KEPT = 20, 5
 MOST_CLASSES_CONFUSED = 200  # a record of more has no `class_confusion`
 _MOST_CLASSES = 100_000
 
-# Ends the error of a run that diverged with finite weights.
-PREDICTOR_ADVICE = "A predictor should score a class without samples as -inf, not 0/0"
 
 Status = Literal["done", "failed", "diverged"]
 Percent = Annotated[float, Field(ge=0, le=100)]

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 LEVEL = 0.05  # of significance
 SIGNIFICANT = "*"
+SPREADS = {"std": "standard deviation", "ci95": "half of the 95% confidence interval"}
 
 
 class Interval(NamedTuple):

@@ -1,8 +1,10 @@
 """The errors that reach the user, and how their text is cut down for a message."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
+
+from oclbench.support.advice import flag
 
 _LONGEST_QUOTE = 200
 
@@ -11,19 +13,9 @@ class InputError(Exception):
     """Something the user can fix. The message names the cause and the fix, and gets no traceback."""
 
 
-class ArgumentError(InputError):
-    """One argument of a request is at fault. `reason` may name the argument `other`, as `{other}`."""
-
-    def __init__(self, argument: str, reason: str, other: str = "") -> None:
-        super().__init__(argument, reason, other)
-        self.argument, self.reason, self.other = argument, reason, other
-
-    def worded(self, spell: Callable[[str], str]) -> str:
-        """Each front spells an argument's name in its own way."""
-        return f"{spell(self.argument)}: {self.reason.replace('{other}', spell(self.other))}"
-
-    def __str__(self) -> str:
-        return self.worded(str)
+def argument_error(argument: str, reason: str) -> InputError:
+    """An error that blames one argument, spelt as the interface in use takes it."""
+    return InputError(f"{flag(argument).strip('`')}: {reason}")
 
 
 class MissingDataError(InputError):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from oclbench.support.errors import ArgumentError, InputError, shortened
+from oclbench.support.errors import InputError, argument_error, shortened
 from oclbench.support.wording import unknown
 
 MOST_BYTES = 1_000_000
@@ -78,11 +78,11 @@ class Arguments(Strict):
             raise bad_argument(name, error) if name in known else unknown("argument", name, known) from None
 
 
-def bad_argument(name: str, error: ValidationError) -> ArgumentError:
+def bad_argument(name: str, error: ValidationError) -> InputError:
     problem = error.errors()[0]
     reason = problem["msg"].removeprefix("Value error, ")
     got = "" if problem["type"] == "value_error" else f" (got {problem['input']!r})"
-    return ArgumentError(name, f"{reason[0].lower()}{reason[1:]}{got}.")
+    return argument_error(name, f"{reason[0].lower()}{reason[1:]}{got}.")
 
 
 def several(value: Any) -> list[Any]:

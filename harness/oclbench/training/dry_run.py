@@ -3,6 +3,7 @@
 import dataclasses
 from contextlib import suppress
 from dataclasses import replace
+from inspect import getmembers, isfunction
 
 import numpy as np
 import torch
@@ -13,14 +14,16 @@ from oclbench.specs.backbones import RANDOM_VIT
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.specs.tables import METRICS
 from oclbench.support.errors import SetupError
+from oclbench.support.wording import unknown
 from oclbench.training.device import CPU, choose_kernels
 from oclbench.training.evaluation import batch_size_for, measured, predicting
 from oclbench.training.feed import FeaturedSplit
-from oclbench.training.interface.add_on import AddOn, NoOptimiserError
+from oclbench.training.interface.add_on import HOOKS, AddOn, NoOptimiserError, defines
 from oclbench.training.interface.method import Method
-from oclbench.training.interface.needs import Need
+from oclbench.training.interface.needs import Need, UndeclaredError
+from oclbench.training.interface.part import Part
 from oclbench.training.learner import Learner
-from oclbench.training.pair import Pair
+from oclbench.training.pair import Pair, split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import metrics_of, network_of
 from oclbench.training.stream import Rows
@@ -160,6 +163,19 @@ def require_measurable(setup: Setup, method: type[Method]) -> None:
                 raise
 
 
+def require_hooks_called(method: type[Method]) -> None:
+    """Refuses a method or an add-on that would train without the code that its author meant to be called."""
+    host, add_ons = split_pair(method)
+    for part in (host, *add_ons):
+        declares_tasks = any(Need.TASKS in getattr(each, "needs", ()) for each in part.__mro__)
+        if part.end_task is not Part.end_task and not declares_tasks:
+            raise SetupError(f"{UndeclaredError('`end_task`')} Without that, it is never called.")
+    for add_on in add_ons:
+        strays = [name for name, _ in getmembers(add_on, isfunction) if name[0] != "_" and not hasattr(AddOn, name)]
+        if strays and not any(defines(add_on, hook) for hook in HOOKS):
+            raise SetupError(f"{add_on.title} would change nothing. {unknown('hook', strays[0], HOOKS)}")
+
+
 def require_fit(setup: Setup, pair: type[Pair]) -> None:
     """Takes a few tiny steps, and raises `SetupError` if the add-ons do not fit. Other errors are left for the run."""
     sizes = {name: min(getattr(setup.settings, name), most) for name, most in _LARGEST.items()}
@@ -168,7 +184,7 @@ def require_fit(setup: Setup, pair: type[Pair]) -> None:
         with seeded(0, "trial", CPU):
             learner = (dry_run := DryRun(setup, pair, CPU)).learner
             learner.train(until=_STEPS)
-            if any(kind.choose is not AddOn.choose for kind in pair.add_on_classes):
+            if any(defines(kind, "choose") for kind in pair.add_on_classes):
                 learner.step(dry_run.skip_to(2))  # some hosts replay nothing in the first task
     except Exception as error:
         if isinstance(error, SetupError if learner else NoOptimiserError):  # `setup` may object to the tiny network

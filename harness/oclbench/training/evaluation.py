@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from oclbench.networks.network import evaluating
-from oclbench.records.record import PREDICTOR_ADVICE
 from oclbench.training.feed import Feed
 from oclbench.training.interface.method import Method, Predictor
 from oclbench.training.interface.metric import Metric, TestedModel
@@ -57,10 +57,9 @@ def classify(
     with predicting(method) as predict:
         predictors = {MAIN: predict} | method.other_predictors()
         batches: dict[str, list[torch.Tensor]] = {name: [] for name in predictors}
-        for at in range(0, len(rows), size):
-            images = test.batch(rows[at : at + size]).images
+        for batch in test.batches(rows, size):
             for name, each in predictors.items():
-                batches[name].append(each(images))
+                batches[name].append(each(batch.images))
             if must_pause():
                 break
     allowed = task_of_class < seen if method.settings.mask_unseen else np.ones(len(task_of_class), bool)
@@ -82,8 +81,9 @@ def _best(scores: NDArray[Any], allowed: NDArray[np.bool_]) -> list[int]:
 def _why_not_finite(method: Method, seen: int) -> str:
     cause = f"the predictions after task {seen} are not finite"
     if not all((weights.abs() < _HUGE_WEIGHT).all() for weights in method.network.parameters()):
-        return cause
-    return f"{cause}, though the network's weights are. {PREDICTOR_ADVICE}"
+        return f"{cause}. Try a lower lr"
+    advice = "A predictor should score a class without samples as -inf, not 0/0"
+    return f"{cause}, though the network's weights are. {advice}"
 
 
 def tally(labels: Rows, predicted: Rows, task_of_class: Rows, tasks_seen: int) -> Evaluation:
@@ -108,9 +108,8 @@ def measured(metric: type[Metric], learner: Learner, test: Feed, rows: Rows) -> 
     purpose = f"{metric.name} after task {context.task}"
     augment = context.augmentation(learner.method.settings.augmentation, purpose)
     with seeded(context.spec.seed, purpose, context.device), predicting(learner.method) as predict:
-        model = TestedModel(
-            learner.method.network, predict, augment, (learner.feed, mixed(streamed)), (test, rows), size
-        )
+        batches = partial(learner.feed.batches, mixed(streamed), size), partial(test.batches, rows, size)
+        model = TestedModel(learner.method.network, predict, augment, *batches)
         found = torch.as_tensor(metric().measure(model), dtype=torch.float64)
     if found.numel() != 1:
         raise TypeError(f"the metric {metric.name} must return one number, not {found.numel()}")

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,9 @@ class Feed:
         if (competing := COMPETING.get()) is not None:
             competing.index_fill_(0, labels, True)
         return Batch(images, labels, rows, tasks)
+
+    def batches(self, rows: Rows, size: int) -> Iterator[Batch]:
+        return (self.batch(rows[at : at + size]) for at in range(0, len(rows), size))
 
     def tasks(self, rows: Rows) -> Rows:
         if self._task_of_class is None:

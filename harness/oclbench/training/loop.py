@@ -115,7 +115,7 @@ class Run:
         self.cost.steps += 1
         ends_window = (at + 1) % window == 0 or at + 1 == len(batches)
         if ends_window and not learner.tracer.flush(self.cost.steps):
-            raise DivergedError(f"the loss or a traced value was not finite by step {self.cost.steps}")
+            raise DivergedError(f"the loss or a traced value was not finite by step {self.cost.steps}. Try a lower lr")
 
     def _end_task(self) -> None:
         self._start_clock()

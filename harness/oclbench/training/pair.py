@@ -16,7 +16,7 @@ from torch import Tensor
 from oclbench.networks import Network
 from oclbench.specs.settings import Options, Settings
 from oclbench.support.errors import InputError, SetupError
-from oclbench.training.interface.add_on import AddOn
+from oclbench.training.interface.add_on import AddOn, defines
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.buffer import BufferView
 from oclbench.training.interface.method import Method, Predictor
@@ -130,7 +130,7 @@ class Pair(Method):
         title = cls.host_class.title
         if Need.REFIT in cls.host_class.needs:
             return f"{title} learns nothing in its steps, so an add-on has nothing to act on. {_LEAVE_OUT}"
-        readers = [kind for kind in cls.add_on_classes if kind.reads_buffer or kind.choose is not AddOn.choose]
+        readers = [kind for kind in cls.add_on_classes if kind.reads_buffer or defines(kind, "choose")]
         if readers and not (cls.host_class.replays and buffer):
             return f"{readers[0].title} reads the buffer, and {title} stores nothing there. {_LEAVE_OUT}"
         reasons = (kind.objection(cls.host_class, settings, buffer) for kind in cls.add_on_classes)

@@ -17,7 +17,6 @@ from oclbench.training.feed import Feed
 from oclbench.training.interface.batch import Batch
 from oclbench.training.learner import Learner
 from oclbench.training.state.snapshots import SnapshotError
-from oclbench.training.stream import Rows
 
 MODEL_FORMAT = 2
 _KEPT_FEATURES = 2000  # test images; t-SNE of more is slow, and shows no more
@@ -28,7 +27,7 @@ _ROUNDING = {"fp32": 0.01, "bf16": 0.05}  # of features, from one device to anot
 def keep_model(learner: Learner, test: Feed, results: Path, record: Record) -> None:
     spec, rows = learner.context.spec, mixed(np.arange(len(test.labels)))[:_KEPT_FEATURES]
     with predicting(learner.method):
-        batches = _batches(test, rows, batch_size_for(spec.setup.data.size))
+        batches = test.batches(rows, batch_size_for(spec.setup.data.size))
         features = torch.cat([learner.method.network.features(batch.images) for batch in batches])
     save_features(Features(features.cpu().half().nan_to_num().numpy(), test.labels[rows]), results, record)
     classes = [tuple(plugin.pickled) for plugin in spec.setup.plugins if plugin.pickled]
@@ -58,7 +57,7 @@ class TrainedModel:
 
     def batches(self, split: str = "test", size: int = 256) -> Iterator[Batch]:
         """The `test` or `train` images as the network takes them, in the order of `data`."""
-        return _batches(feed := self._feeds[split], np.arange(len(feed.labels)), size)
+        return (feed := self._feeds[split]).batches(np.arange(len(feed.labels)), size)
 
     def predict(self, images: Tensor) -> Tensor:
         """The class scores of the method's own predictor."""
@@ -68,7 +67,3 @@ class TrainedModel:
     @torch.no_grad()
     def features(self, images: Tensor) -> Tensor:
         return self.network.features(images)
-
-
-def _batches(feed: Feed, rows: Rows, size: int) -> Iterator[Batch]:
-    return (feed.batch(rows[at : at + size]) for at in range(0, len(rows), size))

@@ -13,7 +13,7 @@ from torch import Tensor
 from oclbench.networks import Network
 from oclbench.support.errors import SetupError
 from oclbench.training.device import CPU
-from oclbench.training.interface.add_on import AddOn, Pass, Update
+from oclbench.training.interface.add_on import AddOn, Pass, Update, defines
 from oclbench.training.interface.augmentation import Augmentation
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.method import Method
@@ -34,7 +34,7 @@ class Turns:
         self._waiting = _global_state(add_on.device)
 
     def defines(self, hook: str) -> bool:
-        return getattr(type(self.add_on), hook) is not getattr(AddOn, hook)
+        return defines(type(self.add_on), hook)
 
     @contextmanager
     def taken(self, network: Network) -> Iterator[None]:

@@ -29,7 +29,7 @@ from oclbench.specs.settings import Settings, as_typed, declared, owner_and_name
 from oclbench.specs.tables import CellAddress
 from oclbench.specs.tuned import Tuned, TunedSettings, code_of
 from oclbench.support.advice import flag
-from oclbench.support.errors import ArgumentError, InputError
+from oclbench.support.errors import InputError, argument_error
 from oclbench.support.values import grouped
 from oclbench.training.device import CPU
 from oclbench.training.dry_run import DryRun
@@ -355,7 +355,7 @@ class Campaign:
         first, self.chosen = chosen[0][0], chosen
         ranges = canonical(ranges, [grid.method(place) for grid, place in chosen], first.registry)
         if shared := {owner_and_name(key)[1] for key in (*ranges, *first.overrides)} & set(Scoring._fields):
-            raise ArgumentError(min(shared), "it is the same for all trials, so only this sets it.")
+            raise argument_error(min(shared), "it is the same for all trials, so only this sets it.")
         # Entries of the rows that are searched here are left out, so that a repeated command starts as it first did.
         rows = [(grid.method(at).name, grid.row_settings(at), grid.protocol_label(at)) for grid, at in chosen]
         entries = with_exact_entries(earlier, first.store, first.registry).tuned

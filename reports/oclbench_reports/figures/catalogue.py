@@ -131,9 +131,9 @@ def _plan(kind: str, make: Callable[[Subject], Drawing], subject: Subject) -> Pl
         drawing = make(subject)
     except InputError as error:
         return Undrawn(name, table_runs.name, kind, where, str(error))
-    smoke = table_runs.marks[:1] * table_runs.manifest.smoke
-    caption = " ".join([*smoke, drawing.caption, *_remarks(subject, drawing, where)])
-    heading = " ".join([*table_runs.marks, *[where] * (style.heading is not False)])
+    caption = " ".join([table_runs.smoke_note, drawing.caption, *_remarks(subject, drawing, where)]).lstrip()
+    notes = table_runs.smoke_note, table_runs.variation_note, where * (style.heading is not False)
+    heading = " ".join(filter(None, notes))
     return PlannedFigure(name, table_runs.name, caption, heading, drawing.plot, style, needs_legend=True)
 
 

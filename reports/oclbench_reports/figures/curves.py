@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -118,45 +120,36 @@ def _finish(axes: Axes, of: Metric) -> None:
 
 
 def is_grid(rows: dict[int, Row]) -> bool:
-    """Whether the rows are of one method, and all vary the same one or two keys."""
+    """Whether the rows are of one method, and all vary the same two settings."""
     kinds = {(row.method, row.predictor, tuple(row.set)) for row in rows.values()}
-    if len(kinds) != 1 or len(keys := kinds.pop()[2]) not in (1, 2):
+    if len(kinds) != 1 or len(keys := kinds.pop()[2]) != 2:
         return False
     return all(len({as_typed(row.set[key]) for row in rows.values()}) > 1 for key in keys)
 
 
-def sweep_figure(
+def heat_map(
     series: Sequence[Series], settings: dict[int, dict[str, Any]], symbols: dict[str, dict[str, str]]
 ) -> Figure:
-    """Accuracy over a grid of one or two settings. `settings` has every row, run or not, so that gaps show."""
-    keys = list(next(iter(settings.values())))
-    ticks = [list(dict.fromkeys(as_typed(values[key]) for values in settings.values())) for key in keys]
-    results = {
-        tuple(
-            tick.index(as_typed(value)) for tick, value in zip(ticks, settings[each.row].values(), strict=True)
-        ): summarise([acc(record.accuracy) for record in each.records])
-        for each in series
-    }
-    names = [symbols.get(series[0].records[0].method, {}).get(key, key) for key in keys]
-    figure = new_figure(COLUMN, 1.8)
-    axes = figure.subplots()
-    means, spreads = (np.full([len(tick) for tick in ticks], np.nan) for _ in range(2))
-    for at, summary in results.items():
-        means[at], spreads[at] = summary.mean, np.nan if summary.spread is None else summary.spread
-    if len(keys) == 1:
-        axes.errorbar(
-            range(len(means)), means, np.nan_to_num(spreads), color=series[0].colour, marker="o", elinewidth=0.6
-        )
-        axes.set(
-            xlabel=names[0],
-            ylabel="Acc (%)",
-            xticks=range(len(means)),
-            xticklabels=ticks[0],
-            xlim=(-0.4, len(means) - 0.6),
-        )
-    else:
-        labels = {"xticklabels": ticks[0], "yticklabels": ticks[1], "cbar_kws": {"label": "Acc (%)"}}
-        sns.heatmap(means.T, ax=axes, annot=True, fmt=".1f", cmap="Blues", linewidths=0.5, **labels)
-        axes.set(xlabel=names[0], ylabel=names[1])
-        axes.tick_params(axis="y", rotation=0)
+    """Accuracy over a grid of two settings. `settings` has every row, run or not, so that gaps show."""
+    across, down = keys = list(next(iter(settings.values())))
+    places = {row: (as_typed(values[down]), as_typed(values[across])) for row, values in settings.items()}
+    rows, columns = (list(dict.fromkeys(ticks)) for ticks in zip(*places.values(), strict=True))
+    means = pd.DataFrame(np.nan, rows, columns)
+    for each in series:
+        means.loc[places[each.row]] = fmean(acc(record.accuracy) for record in each.records)
+    axes = (figure := new_figure(COLUMN, 1.8)).subplots()
+    sns.heatmap(
+        means,
+        ax=axes,
+        annot=True,
+        fmt=".1f",
+        cmap="Blues",
+        linewidths=0.5,
+        cbar_kws={"label": "Acc (%)"},
+        xticklabels=True,
+        yticklabels=True,
+    )
+    x_label, y_label = (symbols.get(series[0].records[0].method, {}).get(key, key) for key in keys)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.tick_params(axis="y", rotation=0)
     return figure

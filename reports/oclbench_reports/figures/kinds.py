@@ -212,8 +212,8 @@ def _sweep(subject: Subject) -> Drawing:
         if not (shown := selection.dressed([each for each in series if each.row in own])):
             raise InputError(NO_RESULT)
         return Drawing(
-            "Accuracy over the settings swept; a gap has no result, and bars span one standard deviation.",
-            partial(curves.sweep_figure, shown, {number: row.set for number, row in own.items()}, symbols),
+            "Accuracy over the settings swept; a gap has no result.",
+            partial(curves.heat_map, shown, {number: row.set for number, row in own.items()}, symbols),
             series,
         )
 

@@ -49,8 +49,8 @@ def print_preview(console: Console, schedule: Schedule, notes: Sequence[str]) ->
         lines += _time(schedule, width)
     lines += [line for note in _data_notes(schedule) for line in wrapped(note.strip(), width, lead="  ", hang=4)]
     for note in notes:
-        text, is_command, command = note.partition(": bench ")  # which gets a line of its own, to be copied
-        lines += ["", *wrapped(text + ":" * bool(is_command), width), *[f"  bench {command}"] * bool(is_command)]
+        text, *commands = note.splitlines()  # a command is never wrapped, so that it can be copied
+        lines += ["", *wrapped(text, width), *commands]
     if schedule.plan.entries:
         lines += ["", *_grid(schedule, width), "", *settings_lines(schedule.plan.entries, width)]
     print_lines(console, lines)

@@ -18,15 +18,14 @@ from oclbench.records.cell_runs import (
 from oclbench.records.cells import TableRuns, Value
 from oclbench.records.manifests import load_manifests, merge
 from oclbench.records.metrics import anytime_metrics, metric
-from oclbench.records.record import PREDICTOR_ADVICE, Record, load_records
-from oclbench.records.statistics import LEVEL, SIGNIFICANT
+from oclbench.records.record import Record, load_records
+from oclbench.records.statistics import LEVEL, SIGNIFICANT, SPREADS
 from oclbench.specs.tables import CellAddress
 
 if TYPE_CHECKING:
     from oclbench.planning.plan import Plan
 
 
-_SPREADS = {"std": "standard deviation", "ci95": "half of the 95% confidence interval"}
 _GAINS = (
     "A gain is the paired difference from the baseline, with its 95% interval; "
     f"{SIGNIFICANT} marks p < {LEVEL} (paired t-test, uncorrected)."
@@ -40,7 +39,7 @@ def print_summary(console: Console, plan: Plan, records: Mapping[str, Record], r
     tables = _tables(plan, asked, results)
     for table_runs in tables:
         title = f"{table_runs.table.title}. " * (len(tables) > 1)
-        console.print(f"\n{title}Mean ± {_SPREADS[table_runs.table.spread]} over seeds:")
+        console.print(f"\n{title}Mean ± {SPREADS[table_runs.table.spread]} over seeds:")
         _print_cells(console, table_runs, labels)
     console.print()
     for record in asked:
@@ -114,8 +113,7 @@ def _gain(line: Value) -> str:
 
 
 def _trouble(label: str, record: Record, results: Path) -> str:
-    advice = "" if PREDICTOR_ADVICE in str(record.error) else "Try a lower lr."
-    if record.status == "failed":
-        advice = f"See {Workspace(results).log(record.id)}; the same command tries it again."
+    log = Workspace(results).log(record.id)
+    advice = f" See {log}; the same command tries it again." * (record.status == "failed")
     run = f"{label} {record.dataset} M={record.buffer} seed {record.seed}"
-    return f"{run} {record.status}: {str(record.error).removesuffix('.')}. {advice}".rstrip()
+    return f"{run} {record.status}: {str(record.error).removesuffix('.')}.{advice}"

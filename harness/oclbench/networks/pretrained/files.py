@@ -181,7 +181,7 @@ def prepare_backbone(backbone: Backbone, source: Path | None, reporter: Reporter
 def how_to_supply(backbone: Backbone) -> str:
     config = timm().get_pretrained_cfg(backbone.model)
     where = f"model.safetensors from https://huggingface.co/{config.hf_hub_id}" if config.hf_hub_id else config.url
-    return f"Fetch {where}, then: {call('data prepare', backbone.name, source='FILE')}"
+    return f"Fetch {where}, then:\n  {call('data prepare', backbone.name, source='FILE')}"
 
 
 def _downloaded(backbone: Backbone, reporter: Reporter) -> nn.Module:

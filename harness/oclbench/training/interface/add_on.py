@@ -26,6 +26,8 @@ from oclbench.training.interface.part import Context, Part
 from oclbench.training.randomness import generator
 from oclbench.training.stream import Rows
 
+HOOKS = ("setup", "loss", "step", "after_step", "choose", "alter", "end_task", "tested_network", "predictor")
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -222,3 +224,8 @@ class AddOn(Part):
 
     def _purpose(self, purpose: str) -> str:
         return f"{self.name}: {purpose}"
+
+
+def defines(add_on: type[AddOn], hook: str) -> bool:
+    """Whether an add-on has its own version of a hook."""
+    return getattr(add_on, hook) is not getattr(AddOn, hook)

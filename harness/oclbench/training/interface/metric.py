@@ -1,16 +1,14 @@
 """The base class of metrics that are taken from the model during a run, and what they are given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 from oclbench.networks import Network
-from oclbench.training.feed import Feed
 from oclbench.training.interface.augmentation import Augmentation
 from oclbench.training.interface.batch import Batch
 from oclbench.training.interface.method import Predictor
-from oclbench.training.stream import Rows
 
 
 @dataclass(frozen=True)
@@ -28,20 +26,16 @@ class TestedModel:
     network: Network
     predict: Predictor
     augment: Augmentation
-    _train: tuple[Feed, Rows]
-    _test: tuple[Feed, Rows]
-    _batch_size: int
+    _train: Callable[[], Iterator[Batch]]
+    _test: Callable[[], Iterator[Batch]]
 
     def train_batches(self) -> Iterator[Batch]:
         """The images that the stream has brought so far."""
-        return self._batches(*self._train)
+        return self._train()
 
     def test_batches(self) -> Iterator[Batch]:
         """The test images of the tasks so far, or the validation images if the run has those."""
-        return self._batches(*self._test)
-
-    def _batches(self, feed: Feed, rows: Rows) -> Iterator[Batch]:
-        return (feed.batch(rows[at : at + self._batch_size]) for at in range(0, len(rows), self._batch_size))
+        return self._test()
 
 
 class Metric(ABC):

@@ -185,7 +185,7 @@ class Part(Owner, ABC):
         ]
         rows = np.concatenate(seen)[:most] if seen else np.zeros(0, np.int64)
         context.last_revisit = len(rows), most
-        return (context.feed.batch(rows[start : start + batch_size]) for start in range(0, len(rows), batch_size))
+        return context.feed.batches(rows, batch_size)
 
     @property
     def is_rehearsal(self) -> bool:
