@@ -99,7 +99,7 @@ def test_a_dataset_is_prepared_and_listed():
         ({"buffer": 0}, "Give buffer=N"),
         ({"method": "mine"}, "Your own needs plugins=FILE."),
         ({"settings": {"tasks": 3}}, 'Use settings={"tasks": N} with: 1, 2, 4'),
-        ({"partition": "gpu"}, "partition: it goes with executor slurm."),
+        ({"partition": "gpu"}, 'partition: it goes with executor="slurm".'),
         ({"table": "1"}, 'see `oclbench.available("tables")`'),
         ({"dataset": "cifar10"}, 'oclbench.prepare("cifar10", source="cifar-10-python.tar.gz")'),
         ({"method": type("Nameless", (oclbench.Method,), {})}, "Give Nameless a name"),
