@@ -26,6 +26,7 @@ RESULTS = ROOT / "results"
         ("rar-1", {}, 6),
         pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 27, id="narrow"),
         pytest.param(str(ROOT / "examples" / "controls.toml"), {}, 18, id="controls"),
+        pytest.param(str(ROOT / "examples" / "narrow_ablation.toml"), {"width": 8}, 15, id="ablation"),
         ("3", {"width": 8, "gradients": "grouped"}, 9),
     ],
 )
