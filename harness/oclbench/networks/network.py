@@ -94,7 +94,7 @@ class Network(Borrowing):
 
     @staticmethod
     def masked(logits: Tensor) -> Tensor:
-        """The logits under the step's `train_mask`, with `masked_logit` for the others. The head applies it itself."""
+        """The logits under the step's `train_mask`, with `masked_logit` (−1000) for the others. The head applies it."""
         competing = COMPETING.get()
         return logits if competing is None else logits.masked_fill(~competing, Network.masked_logit)
 

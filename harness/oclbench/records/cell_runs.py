@@ -174,7 +174,7 @@ class Cells:
         own = {run.seed: run for run in self.by_setup.get(cell.setup, [])}
         filled = with_shipped(own, {run.seed: run for run in shipped if run.setup == cell.setup})
         records = [filled[seed] for seed in sorted(filled)]
-        missing = sorted(cell.runs.keys() - {record.seed for record in records})
+        missing = sorted(cell.runs.keys() - filled.keys())
         runs = CellRuns(cell.setup, records, missing, cell.tuned_for_other_code)
         has_changed = any(record.id in self._of_changed_plugins for record in records)
         return replace(runs, staleness="plug-in") if has_changed else runs
