@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from oclbench import Method
+from oclbench import AddOn, Method
 from oclbench.checking import fair_play, guard, learning, repeatability
 from oclbench.checking.checks import CHECKS, run_check
 from oclbench.checking.probe import Probe
 from oclbench.specs.plugins import read_plugin
+from oclbench.training.pair import paired
 from oclbench.training.registry import BUILT_IN, parts_of
 
 PLUGIN = read_plugin(Path(__file__).with_name("broken_methods.py"))
@@ -59,6 +60,17 @@ def test_a_fault_is_caught_and_named(name):
     verdict = run_check(check, Probe(BROKEN[name], registry=BUILT_IN.with_plugin(PLUGIN)))
     assert verdict.status == ("warning" if check is guard.method_is_deterministic else "failed"), verdict.detail
     assert message in verdict.detail
+
+
+def test_an_add_ons_task_hook_needs_its_own_declaration_on_a_host_that_has_one():
+    class Forgetful(AddOn):
+        name = "forgetful"
+
+        def end_task(self):
+            self.random.random()
+
+    verdict = run_check(fair_play.is_blind_to_tasks, Probe(paired(BUILT_IN.methods["ewc"], Forgetful)))
+    assert (verdict.status, "never called" in verdict.detail) == ("failed", True)
 
 
 def test_every_check_has_a_method_that_fails_it():

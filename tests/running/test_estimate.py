@@ -76,6 +76,15 @@ def test_each_update_of_a_batch_is_counted():
     assert (thrice.forward, thrice.backward) == (3 * once.forward, 3 * once.backward)
 
 
+@pytest.mark.parametrize(
+    ("change", "is_shared"),
+    [({"lr": 0.5}, True), ({"augmentation": "full"}, False), ({"train_mask": "batch"}, False), ({"width": 5}, False)],
+)
+def test_setups_share_a_timing_only_if_they_differ_in_what_costs_nothing(change, is_shared):
+    usual, changed = (estimate.life_size_key(spec_of("er", **each).setup) for each in ({}, change))
+    assert (usual == changed) == is_shared
+
+
 def test_a_backward_pass_through_a_frozen_body_is_priced(monkeypatch):
     with FlopCounterMode(display=False) as counter:
         monkeypatch.setattr(estimate, "_now", lambda device: counter.get_total_flops())

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from oclbench.checking.probe import STEPS, TASKS, CheckResult, Probe, declared, failed, ok, undeclared
 from oclbench.training.evaluation import predicting
-from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need
-from oclbench.training.pair import split_pair
+from oclbench.training.pair import has_uncalled_task_end
 from oclbench.training.state.walk import held, kept_bytes
 from oclbench.training.stream import Rows
 
@@ -87,12 +86,11 @@ def _images_with_full_buffer(probe: Probe, size: int) -> int:
 
 def is_blind_to_tasks(probe: Probe) -> CheckResult:
     """Trains again with the task boundaries hidden even from the core, and expects the same bits."""
+    if has_uncalled_task_end(probe.method):
+        return undeclared(Need.TASKS, "it defines `end_task`, which is never called without task identities")
     for need in (Need.TASKS, Need.ALL_TASKS_AT_ONCE):
         if need in probe.method.needs:
             return declared(need)
-    host, add_ons = split_pair(probe.method)
-    if any(part.end_task is not Method.end_task for part in (host, *add_ons)):
-        return undeclared(Need.TASKS, "it defines `end_task`, which is never called without task identities")
     with probe.learner() as learner:
         learner.context.task_classes = torch.ones_like(learner.context.task_classes)
         learner.stream.phases = [[rows for batches in learner.stream.phases for rows in batches]]

@@ -35,6 +35,7 @@ _SECONDS_IN_A_TASK = 0.5
 _LONG_ENOUGH_SECONDS = 0.1
 _MOST_STEPS = 10
 _LARGEST_BATCH = 128
+_COST_NOTHING = {"lr", "class_order"}
 
 Result = TypeVar("Result")
 _STEP_OVERHEAD = 10**8  # in multiplications: what a step costs however small its network
@@ -93,14 +94,14 @@ def architecture_key(setup: Setup) -> Hashable:
 
 
 def _step_key(setup: Setup) -> Hashable:
-    settings = setup.settings
-    sizes = (settings.tasks, settings.updates, settings.batch_size, min(settings.replay_batch, setup.buffer))
-    return setup.method, setup.plugins, setup.options.model_dump_json(), setup.data.name, sizes
+    settings = setup.settings.model_dump_json(exclude=_COST_NOTHING)
+    replayed = min(setup.settings.replay_batch, setup.buffer)
+    return setup.method, setup.plugins, setup.options.model_dump_json(), setup.data.name, settings, replayed
 
 
 def life_size_key(setup: Setup) -> Hashable:
     """A key shared by the setups whose steps cost the same."""
-    return _step_key(setup), architecture_key(setup)
+    return _step_key(setup), setup.data.size
 
 
 def mean_step(setup: Setup, device: torch.device) -> Work:

@@ -21,9 +21,8 @@ from oclbench.training.feed import FeaturedSplit
 from oclbench.training.interface.add_on import HOOKS, AddOn, NoOptimiserError, defines
 from oclbench.training.interface.method import Method
 from oclbench.training.interface.needs import Need, UndeclaredError
-from oclbench.training.interface.part import Part
 from oclbench.training.learner import Learner
-from oclbench.training.pair import Pair, split_pair
+from oclbench.training.pair import Pair, has_uncalled_task_end, split_pair
 from oclbench.training.randomness import seeded
 from oclbench.training.registry import metrics_of, network_of
 from oclbench.training.stream import Rows
@@ -165,12 +164,9 @@ def require_measurable(setup: Setup, method: type[Method]) -> None:
 
 def require_hooks_called(method: type[Method]) -> None:
     """Refuses a method or an add-on that would train without the code that its author meant to be called."""
-    host, add_ons = split_pair(method)
-    for part in (host, *add_ons):
-        declares_tasks = any(Need.TASKS in getattr(each, "needs", ()) for each in part.__mro__)
-        if part.end_task is not Part.end_task and not declares_tasks:
-            raise SetupError(f"{UndeclaredError('`end_task`')} Without that, it is never called.")
-    for add_on in add_ons:
+    if has_uncalled_task_end(method):
+        raise SetupError(f"{UndeclaredError('`end_task`')} Without that, it is never called.")
+    for add_on in split_pair(method)[1]:
         strays = [name for name, _ in getmembers(add_on, isfunction) if name[0] != "_" and not hasattr(AddOn, name)]
         if strays and not any(defines(add_on, hook) for hook in HOOKS):
             raise SetupError(f"{add_on.title} would change nothing. {unknown('hook', strays[0], HOOKS)}")

@@ -238,3 +238,13 @@ def paired(method: type[Method], add_on: type[AddOn]) -> type[Pair]:
 def split_pair(method: type[Method]) -> tuple[type[Method], tuple[type[AddOn], ...]]:
     """The host and the add-ons. A plain method is its own host."""
     return (method.host_class, method.add_on_classes) if issubclass(method, Pair) else (method, ())
+
+
+def has_uncalled_task_end(method: type[Method]) -> bool:
+    """Whether the host or an add-on has an `end_task` but lacks `Need.TASKS`. A subclass may give that need up."""
+    host, add_ons = split_pair(method)
+    return any(
+        part.end_task is not Part.end_task
+        and all(Need.TASKS not in getattr(base, "needs", ()) for base in part.__mro__)
+        for part in (host, *add_ons)
+    )
