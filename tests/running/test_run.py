@@ -37,6 +37,13 @@ def test_only_what_is_missing_runs(bench, no_process):
     assert not re.search(r"(?<!\w)/[\w.-]+/", text)  # an absolute path
 
 
+def test_a_time_that_leaves_out_passes_over_the_buffer_is_shown_as_a_lower_bound(bench, no_process):
+    status, printed = bench(*MICRO, "--method", "er", "lpr", "gdumb", "--seeds", 1, "--jobs", 1, "--dry-run")
+    assert (status, "Time: over" in printed, "roughly" in printed) == (0, True, False)
+    assert "passes over the whole buffer are left out" in printed
+    assert sorted(re.findall(r"^(\S+) +1 × over", printed, re.MULTILINE)) == ["GDumb", "LPR"]
+
+
 def test_a_seed_gives_the_same_bits_alone_or_in_a_sweep_with_any_jobs(bench, monkeypatch):
     monkeypatch.setattr(LocalScheduler, "estimate", lambda *_, **__: {})
     smoke = ["run", "--table", 1, "--smoke", "--dataset", "micro", "--device", "cpu"]

@@ -92,7 +92,8 @@ def run(
     With a `table`, the first three arguments filter it. Without one they span a grid, by default under the protocol
     `fairocl` and for one seed. A method or an add-on is a name or a class.
     `add_ons` is `--with`, `settings` is `--set`, and `tuned` is `--settings`. `more` takes the other flags by name.
-    With `dry_run`, each row is a planned run, with `to_run`, `estimated_seconds` and its settings.
+    With `dry_run`, each row is a planned run, with `to_run`, `estimated_seconds`, `estimate_is_lower_bound` and its
+    settings.
     """
     import pandas as pd
 

@@ -2,7 +2,7 @@
 
 Where those would take too long, a tiny rehearsal counts a step's images, and a short measurement prices them.
 
-Periodic work, such as LPR's pass over the buffer, is left out. On POCL's Table 7 at M=1000 with AVX-512, the estimated
+Passes over the whole buffer, as in LPR and GDumb, are left out. On POCL's Table 7 at M=1000 with AVX-512, the estimated
 minutes a run, and the mean spent by three seeds, were 5.7 and 6.4 for ER, 8.1 and 9.1 for DER++, 5.6 and 5.2 for
 ER-ACE, and 11 and 9.9 for CLS-ER. SGD's runs shared their cores, and took 5.4 against an estimate of 3.4.
 """

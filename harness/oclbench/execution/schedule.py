@@ -14,6 +14,8 @@ from oclbench.records.record import Record
 from oclbench.specs.runs import RunSpec, Setup
 from oclbench.support.files import write_json
 from oclbench.support.values import digest
+from oclbench.training.interface.needs import Need
+from oclbench.training.registry import method_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Schedule:
             for entry in self.plan.entries
             for run in entry.runs
         }
+
+    @cached_property
+    def underestimated(self) -> set[str]:
+        """By id, the setups whose estimate is a lower bound, since it leaves out their passes over the buffer."""
+        return {setup.id for setup in self.setups if self.seconds and Need.BUFFER_PASS in method_of(setup).needs}
 
     @property
     def wall_seconds(self) -> float:
@@ -71,6 +78,7 @@ class Schedule:
                 "seed": run.seed,
                 "to_run": run.id in to_run,
                 "estimated_seconds": self.seconds.get(run.setup.id),
+                "estimate_is_lower_bound": run.setup.id in self.underestimated,
                 "settings": run.setup.settings.model_dump(mode="json"),
                 "options": run.setup.options.model_dump(mode="json"),
                 "sources": sources[run.setup.id],

@@ -70,8 +70,11 @@ def _time(schedule: Schedule, width: int) -> list[str]:
     seconds, slots = schedule.wall_seconds, schedule.slots[: len(schedule.missing)]
     gpus = {slot.gpu for slot in slots} - {None}
     jobs = f"{counted(len(slots), 'job')} of {counted(slots[0].threads, 'thread')}"
-    time = f"roughly {duration(seconds)}" if schedule.seconds else "unknown"
+    slower = dict.fromkeys(each.label for each in schedule.plan.entries if each.setup.id in schedule.underestimated)
+    time = f"{'over' if slower else 'roughly'} {duration(seconds)}" if schedule.seconds else "unknown"
     lines = [f"Time: {time}, as {jobs} on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}."]
+    if slower:
+        lines += wrapped(f"{', '.join(slower)}: passes over the whole buffer are left out, and can take hours.", width)
     for way, (usual, cheaper) in schedule.savings.items():
         lines += wrapped(f"With {way}, those runs would take {duration(cheaper)} in all, not {duration(usual)}.", width)
     if seconds > _DAY and len(schedule.missing) > 1:  # a single run cannot be narrowed or spread
@@ -103,7 +106,8 @@ def _grid(schedule: Schedule, width: int) -> list[str]:
         if not (count := sum(to_run[each] for each in ids)):
             return "done" if ids else "–"
         seconds = sum(to_run[each] * schedule.seconds.get(each, 0) for each in ids)
-        return f"{count} × {duration(seconds / count)}" if seconds else str(count)
+        over = "over " if ids & schedule.underestimated else ""
+        return f"{count} × {over}{duration(seconds / count)}" if seconds else str(count)
 
     labels = dict.fromkeys(entry.label for entry in entries)
     lines = heading("Runs to do" + ", and the mean time of one" * bool(schedule.seconds), width)
@@ -113,7 +117,7 @@ def _grid(schedule: Schedule, width: int) -> list[str]:
 
 
 def _advice(schedule: Schedule, width: int) -> list[str]:
-    setup = min(schedule.setups, key=lambda setup: schedule.seconds[setup.id])
+    setup = min(schedule.setups, key=lambda each: (each.id in schedule.underestimated, schedule.seconds[each.id]))
     narrow = f"--method {setup.method} --dataset {setup.data.name} --buffer {setup.buffer} --seeds 1"
     return [
         *heading("This plan would take days on this machine. To narrow it, add for example:", width),
