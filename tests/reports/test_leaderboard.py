@@ -75,6 +75,15 @@ def previewed(schedule):
     return RunOutcome("previewed", schedule)
 
 
+def test_a_row_that_is_named_alone_gets_its_gain_over_the_shipped_baseline(bench):
+    status, output = bench("run", "--table", "leaderboard", "--method", "er-ace")
+    gain = fmean(fmean(each["accuracy"][-1]) for each in shipped("er-ace")) - fmean(
+        fmean(each["accuracy"][-1]) for each in shipped("er")
+    )
+    assert (status, "no result" in output) == (0, False)
+    assert f"{abs(gain):.2f} [" in output
+
+
 def test_a_run_of_ones_own_replaces_a_shipped_one_and_no_other_table_shows_those(bench):
     status, output = bench("run", "--table", "leaderboard", "--method", "er")
     assert status == 0, output

@@ -131,11 +131,11 @@ def make_plan(selection: Selection, store: Store, stored: Sequence[Manifest] = (
 
 
 def _leaderboard_baselines(chosen: Chosen) -> Chosen:
-    """The baselines of the user's rows there, so that each seed has a gain even if it is not shipped."""
+    """The baselines of the chosen rows there, so that each seed has a gain even if it is not shipped."""
     return [
         (grid, grid.twins.get(baseline, baseline))
         for grid, place in chosen
-        if grid.id == LEADERBOARD and "own" in grid.added
+        if grid.id == LEADERBOARD
         if (baseline := grid.table.place_named(grid.table.baseline, place.scenario))
     ]
 
