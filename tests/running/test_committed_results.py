@@ -9,7 +9,7 @@ from oclbench.records.manifests import load_manifests
 from oclbench.records.record import load_records
 from oclbench.specs.selection import Selection
 from oclbench.specs.tables import table_id
-from support import STORE
+from support import STORE, saved_records
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
@@ -41,3 +41,11 @@ def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     assert len(stored) >= least
     request = Selection(tables=[table], seeds=seeds, overrides=overrides)
     assert stored <= {run.id for run in make_plan(request, STORE).runs}
+
+
+def test_er_mkd_on_the_leaderboard_has_the_values_of_its_best_trial():
+    trials = saved_records(RESULTS / "tuning" / "cifar100" / "er-mkd")
+    best = max(trials, key=lambda trial: sum(trial["accuracy"][-1]))
+    runs = make_plan(Selection(tables=["leaderboard"]), STORE).runs
+    setup = next(run.setup for run in runs if run.setup.method == "er-mkd")
+    assert (setup.settings.lr, setup.options.kd_weight) == (best["settings"]["lr"], best["options"]["kd_weight"])
