@@ -43,9 +43,18 @@ def test_committed_records_load_and_keep_their_ids(table, overrides, least):
     assert stored <= {run.id for run in make_plan(request, STORE).runs}
 
 
-def test_er_mkd_on_the_leaderboard_has_the_values_of_its_best_trial():
-    trials = saved_records(RESULTS / "tuning" / "cifar100" / "er-mkd")
-    best = max(trials, key=lambda trial: sum(trial["accuracy"][-1]))
+# By the start of their ids and in the order of the search, since a user's own trials land beside them.
+@pytest.mark.parametrize(
+    ("method", "trial_ids"),
+    [
+        ("er-mkd", "1c8f0750 1fbc73a7 619fc42e 47fe8e51 16cace93 f419980a"),
+        ("fairocl", "21e7efda 7d631143 a4d89a88 72efad5b ade6cd28 a45f92d1"),
+    ],
+)
+def test_a_row_that_we_tuned_for_the_leaderboard_has_the_values_of_its_best_trial(method, trial_ids):
+    saved = {record["id"][:8]: record for record in saved_records(RESULTS / "tuning" / "cifar100" / method)}
+    best = max((saved[each] for each in trial_ids.split()), key=lambda trial: round(sum(trial["accuracy"][-1]), 6))
     runs = make_plan(Selection(tables=["leaderboard"]), STORE).runs
-    setup = next(run.setup for run in runs if run.setup.method == "er-mkd")
-    assert (setup.settings.lr, setup.options.kd_weight) == (best["settings"]["lr"], best["options"]["kd_weight"])
+    setup = next(run.setup for run in runs if run.setup.method == method)
+    assert setup.settings.lr == best["settings"]["lr"]
+    assert setup.options.model_dump() == best["options"]
