@@ -79,9 +79,7 @@ def differences(table: str, metrics: str, *pairs: str) -> str:
 
 def leaderboard() -> str:
     """The shipped rows, best first, and those that have not been run."""
-    with TemporaryDirectory() as empty:
-        runs = read_results(Path(empty), ["leaderboard"]).tables["leaderboard"]
-    rows = []
+    runs, rows = _shipped().tables["leaderboard"], []
     for place in (place for place in runs.places if runs.cell(place).done):
         acc, flops, kept = (runs.values[place, name] for name in ("acc", "flops", "kept_megabytes"))
         gain = _with_minus(" ".join(acc.gain.parts(2))) if acc.gain else ""
@@ -206,6 +204,12 @@ def _results() -> Results:
 
 
 @cache
+def _shipped() -> Results:
+    with TemporaryDirectory() as empty:
+        return read_results(Path(empty), ["leaderboard"])
+
+
+@cache
 def _verification(table: str) -> Verification:
     return verify(_results(), [table], margin=2)
 
@@ -217,7 +221,7 @@ def _parts(kind: Any) -> dict[str, Any]:
 
 def _cells(table: str) -> dict[str, CellRuns]:
     """By row. The manual's tables have results in one column."""
-    runs = _results().tables[table]
+    runs = (_results().tables | _shipped().tables)[table]
     places = [place for place in runs.places if runs.cell(place).done]
     if len({place.scenario for place in places}) != 1:
         raise ValueError(f"Table {table} must have results in exactly one column.")
