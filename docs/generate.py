@@ -220,9 +220,10 @@ def _parts(kind: Any) -> dict[str, Any]:
 
 
 def _cells(table: str) -> dict[str, CellRuns]:
-    """By row. The manual's tables have results in one column."""
-    runs = (_results().tables | _shipped().tables)[table]
-    places = [place for place in runs.places if runs.cell(place).done]
+    """By row, for one column. Where several have results, `TABLE@LABEL` names it."""
+    name, _, label = table.partition("@")
+    runs = (_results().tables | _shipped().tables)[name]
+    places = [place for place in runs.places if runs.cell(place).done and label in ("", place.scenario.label)]
     if len({place.scenario for place in places}) != 1:
         raise ValueError(f"Table {table} must have results in exactly one column.")
     return {runs.row_name(place.row): runs.cell(place) for place in places}
