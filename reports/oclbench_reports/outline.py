@@ -9,7 +9,7 @@ from oclbench.records.cells import TableRuns
 from oclbench.records.manifests import Manifest
 from oclbench.records.record import Record
 from oclbench.specs.settings import as_assignments
-from oclbench.specs.tables import Scenario, Table, table_id, table_ids
+from oclbench.specs.tables import LEADERBOARD, Scenario, Table, table_id, table_ids
 from oclbench.support.values import grouped
 from oclbench_reports.claims import ClaimTest
 from oclbench_reports.findings import PaperFindings, findings_of
@@ -77,7 +77,8 @@ def make_outline(sheets: Sequence[Sheet], literature: Literature, results: Path,
         for name, each in planned.items()
     }
     tables = (literature.tables if is_whole else {}) | {name: each.table for name, each in planned.items()}
-    begun = {sheet.name for family in families for sheet in family.sheets}
+    # The leaderboard has its shipped runs, even where this report does not show it.
+    begun = {LEADERBOARD, *(sheet.name for family in families for sheet in family.sheets)}
     unrun = [
         _unrun(table, planned[name].changes if name in planned else "", commands.get(name, ""))
         for name, table in tables.items()

@@ -54,6 +54,12 @@ def test_the_committed_results_open_on_the_papers_and_name_nothing_by_a_hash(com
     assert targets <= set(re.findall(r' id="([^"]+)"', committed))
 
 
+def test_the_leaderboard_is_not_among_the_tables_with_nothing_run(committed):
+    unrun = re.findall(r"bench run --table ([^<]+)", between(committed, 'class="plain stacked unrun"', "</table>"))
+    assert "pocl-10" in unrun
+    assert "leaderboard" not in unrun
+
+
 def test_a_cells_command_plans_the_runs_that_it_shows(bench, committed):
     cell = between(committed, '<dialog id="1-set-883fed/cifar10/200/fairocl"', "</dialog>")
     shown = set(re.findall(r"<td>([0-9a-f]{16})</td>", cell))
