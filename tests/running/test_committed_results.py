@@ -22,7 +22,7 @@ RESULTS = ROOT / "results"
         ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
         ("pocl-8", {}, 6),
-        ("matched", {}, 12),
+        ("matched", {}, 15),
         ("rar-1", {}, 6),
         pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 27, id="narrow"),
         pytest.param(str(ROOT / "examples" / "controls.toml"), {}, 18, id="controls"),
