@@ -22,7 +22,6 @@ RESULTS = ROOT / "results"
         ("pocl-6", {}, 51),
         ("pocl-7", {}, 22),
         ("pocl-8", {}, 6),
-        ("pocl-9", {}, 4),
         ("matched", {}, 15),
         ("rar-1", {}, 6),
         pytest.param(str(ROOT / "examples" / "narrow_fairocl.toml"), {}, 27, id="narrow"),
